@@ -1,0 +1,1 @@
+"""BLaDE: robust exploration via diffusion models."""

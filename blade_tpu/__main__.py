@@ -1,0 +1,3 @@
+from blade_tpu.cli.main import main
+
+main()

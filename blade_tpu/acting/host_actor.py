@@ -1,0 +1,121 @@
+"""Plays a group of host environments, with batched inference on one device."""
+
+import threading
+import time
+from concurrent import futures
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from blade_tpu.acting import actor, seeds
+from blade_tpu.envs import catalog
+from blade_tpu.networks.agent import Agent
+from blade_tpu.types import Array, Batch, TimeStep, Tree
+
+
+class Inference:
+    """The compiled steps, which all groups share.
+
+    A sequence is written into buffers on the device, so only actions come back to the host.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.step = jax.jit(self._step, donate_argnums=(1, 2))
+        self.finish = jax.jit(self._finish, donate_argnums=1)
+        self.blank = jax.jit(self._blank, static_argnums=1)
+
+    def _blank(self, state: actor.ActorState, length: int) -> Tree:
+        spec, count = self.agent.spec, len(state.clock)
+        percepts = actor.Percept(
+            jnp.zeros((length + 1, count, *spec.observation_shape), spec.observation_dtype),
+            jnp.zeros((length + 1, count), jnp.int32),
+        )
+        logits = jnp.zeros((length, count, spec.num_actions))
+        return jnp.int32(0), percepts, logits, jnp.copy(state.history)
+
+    def _step(
+        self, params: Tree, state: actor.ActorState, buffers: Tree, observation: Array, first: Array
+    ) -> tuple[actor.ActorState, Tree]:
+        words = actor.random_words(state, state.clock)
+        state, percept, logits = actor.act(self.agent, params, state, observation, first, words)
+        index, *records, history = buffers
+        written = jax.tree.map(lambda old, new: old.at[index].set(new), records, [percept, logits])
+        return state, (index + 1, *written, history)
+
+    def _finish(
+        self, state: actor.ActorState, percepts: actor.Percept, observation: Array, first: Array
+    ) -> actor.Percept:
+        percept, _ = actor.perceive(self.agent, state, observation, first)
+        return jax.tree.map(lambda old, new: old.at[-1].set(new), percepts, percept)
+
+
+class HostActor:
+    """Attributes `env_seconds` and `inference_seconds` say where its time went."""
+
+    def __init__(
+        self,
+        inference: Inference,
+        device: Any,
+        env_ids: np.ndarray,
+        purpose: seeds.Purpose,
+        step: int,
+        render: bool = False,
+    ) -> None:
+        config = inference.agent.config
+        self._inference, self.device, self._env_ids = inference, device, env_ids
+        self._envs = catalog.host_envs(
+            config, seeds.env_seeds(config.seed, purpose, step, env_ids), render
+        )
+        self._timestep = self._envs.reset()
+        keys = seeds.keys(config.seed, purpose, step, env_ids)
+        self._state = jax.device_put(
+            actor.initial_state(inference.agent, jnp.asarray(keys)), device
+        )
+        self.env_seconds = self.inference_seconds = 0.0
+
+    def unroll(
+        self,
+        params: Tree,
+        length: int,
+        stop: threading.Event | None = None,
+        screens: list[np.ndarray] | None = None,
+    ) -> Batch:
+        """Takes `length` steps with `params`, which are on this actor's device.
+
+        Args:
+            params: The agent's.
+            length: T.
+            stop: Once set, the sequence is abandoned with `CancelledError`.
+            screens: Gets the first environment's colour frame before each step.
+        """
+        buffers = jax.device_put(self._inference.blank(self._state, length), self.device)
+        now = self._timestep
+        steps: list[TimeStep] = [now.replace(observation=None)]
+        for _ in range(length):
+            if stop is not None and stop.is_set():
+                raise futures.CancelledError
+            if screens is not None:
+                screens.append(self._envs.render())
+            started = time.perf_counter()
+            self._state, buffers = self._inference.step(
+                params, self._state, buffers, now.observation, now.first
+            )
+            actions = np.array(self._state.executed)
+            inferred = time.perf_counter()
+            self._timestep = now = self._envs.step(actions)
+            self.inference_seconds += inferred - started
+            self.env_seconds += time.perf_counter() - inferred
+            steps.append(now.replace(observation=None))
+        _, percepts, logits, history = buffers
+        percepts = self._inference.finish(self._state, percepts, now.observation, now.first)
+        stacked = jax.tree.map(lambda *rows: np.stack(rows), *steps)
+        return Batch(
+            steps=stacked.replace(observation=percepts.observation),
+            previous_action=percepts.previous_action,
+            logits=logits,
+            history=history,
+            env_id=self._env_ids,
+        )

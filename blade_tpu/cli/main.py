@@ -1,0 +1,79 @@
+"""Picks the command, and turns its end into an exit status.
+
+Commands import JAX only when they run, so help and most errors come at once.
+"""
+
+import importlib
+import logging
+import os
+import pathlib
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from absl import logging as absl_logging
+
+from blade_tpu.cli import flags
+from blade_tpu.errors import InputError, RunError, suggestion
+from blade_tpu.log import log
+
+COMMANDS = ("demo", "train")
+FAILED, BAD_INPUT = 1, 2
+
+
+def _overview() -> str:
+    summaries = (importlib.import_module(f"blade_tpu.cli.{name}").__doc__ for name in COMMANDS)
+    lines = [f"  {name:10}{summary}" for name, summary in zip(COMMANDS, summaries, strict=True)]
+    return "\n".join(["usage: blade COMMAND [--help] [--FLAG=VALUE ...]", "", *lines])
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return 0
+    name, *rest = arguments
+    if name not in COMMANDS:
+        raise InputError(
+            f"{name!r} is not a command. Use one of {', '.join(COMMANDS)}."
+            + suggestion(name, COMMANDS)
+        )
+    command = importlib.import_module(f"blade_tpu.cli.{name}")
+    if {"-h", "--help"} & set(rest):
+        print(flags.help_text(name, command.__doc__ or "", command.OPTIONS))
+        return 0
+    return int(command.run(flags.parse(command.OPTIONS, rest)))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns 0, 1 after a failure, 2 after bad input, or 128 plus an interrupting signal."""
+    try:
+        return _dispatch(arguments)
+    except (InputError, RunError, OSError) as error:
+        print(f"blade: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Exception:
+        traceback.print_exc()
+        return FAILED
+
+
+def _set_up_process() -> None:
+    cache = pathlib.Path(os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "blade_tpu"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    absl_logging.set_verbosity(absl_logging.ERROR)
+
+
+def main() -> NoReturn:
+    _set_up_process()
+    status = run(sys.argv[1:])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A normal exit would wait for updates in flight, and for hosts that may be dead.
+    os._exit(status)

@@ -1,0 +1,53 @@
+"""Maps the names that `--method` takes to explorers."""
+
+import functools
+import pathlib
+import runpy
+from collections.abc import Callable
+
+from blade_tpu.config import Config
+from blade_tpu.errors import InputError, suggestion
+from blade_tpu.explorers import blade, byol_explore, icm, none, rnd
+from blade_tpu.networks.agent import Agent
+from blade_tpu.types import Explorer
+
+Factory = Callable[[Agent], Explorer]
+
+BUILT_IN: dict[str, Factory] = {
+    "blade": blade.Blade,
+    "byol_explore": byol_explore.ByolExplore,
+    "rnd": rnd.Rnd,
+    "icm": icm.Icm,
+    "none": none.NoCuriosity,
+}
+_registered: dict[str, Factory] = {}
+
+
+def register(name: str, factory: Factory) -> None:
+    """Makes `factory(agent)` the explorer of `--method=name`."""
+    if name in BUILT_IN:
+        raise InputError(f"{name} is a built-in method. Register yours under another name.")
+    _registered[name] = factory
+
+
+@functools.cache
+def _run_plugin(path: pathlib.Path) -> None:
+    if not path.is_file():
+        raise InputError(f"--plugin: there is no file {path}.")
+    runpy.run_path(str(path))
+
+
+def find(config: Config) -> Factory:
+    if config.plugin:
+        _run_plugin(pathlib.Path(config.plugin).expanduser().resolve())
+    methods = BUILT_IN | _registered
+    if config.method not in methods:
+        raise InputError(
+            f"--method={config.method} is unknown. Use one of {', '.join(methods)}, or add "
+            "--plugin=FILE." + suggestion(config.method, methods)
+        )
+    return methods[config.method]
+
+
+def build(agent: Agent) -> Explorer:
+    return find(agent.config)(agent)

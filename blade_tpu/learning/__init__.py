@@ -1,0 +1,1 @@
+"""The learner step and its parts."""

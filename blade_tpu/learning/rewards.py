@@ -1,0 +1,65 @@
+"""Reward normalisation (appendix B.2) and mixing (section 3, appendix D)."""
+
+import jax
+import jax.numpy as jnp
+import rlax
+from flax import struct
+
+from blade_tpu.config import Config
+from blade_tpu.types import AXIS, Array, Scalars
+
+_EPSILON = 1e-8
+
+
+class Moments(struct.PyTreeNode):
+    """Moving averages of a reward and its square, and alpha^n after n batches."""
+
+    mean: Array
+    mean_square: Array
+    decay_product: Array
+
+    @classmethod
+    def initial(cls) -> "Moments":
+        return cls(jnp.float32(0), jnp.float32(0), jnp.float32(1))
+
+    @property
+    def deviation(self) -> Array:
+        state = rlax.EmaState(mu=self.mean, nu=self.mean_square, decay_product=self.decay_product)
+        return jnp.sqrt(state.debiased_moments().variance + _EPSILON)
+
+
+def valid_mean(values: Array, valid: Array) -> Array:
+    """The mean over the valid transitions of all devices, or 0 if there are none."""
+    total, count = jax.lax.psum((jnp.sum(values, where=valid), jnp.sum(valid)), AXIS)
+    return total / jnp.maximum(count, 1)
+
+
+def updated(moments: Moments, rewards: Array, valid: Array, decay: float) -> Moments:
+    """Adds a batch, [T, B]. Resets are left out: their zeros would inflate the deviation."""
+    decay_now = jnp.where(jax.lax.psum(jnp.sum(valid), AXIS) > 0, decay, 1)
+    return Moments(
+        decay_now * moments.mean + (1 - decay_now) * valid_mean(rewards, valid),
+        decay_now * moments.mean_square + (1 - decay_now) * valid_mean(rewards**2, valid),
+        decay_now * moments.decay_product,
+    )
+
+
+def mix(
+    config: Config, moments: dict[str, Moments], raw: dict[str, Array], valid: Array
+) -> tuple[Array, dict[str, Moments], Scalars]:
+    """Returns (1 - gamma)(r_e / sigma_e + lambda r_i / sigma_i), new moments and metrics.
+
+    The intrinsic regime has only (1 - gamma) r_i / sigma_i. `moments` and `raw` have the keys
+    `extrinsic` and `intrinsic`, and rewards are [T, B].
+    """
+    moments = {kind: updated(moments[kind], raw[kind], valid, config.reward_decay) for kind in raw}
+    scaled = {kind: jnp.where(valid, raw[kind] / moments[kind].deviation, 0) for kind in raw}
+    reward = scaled["intrinsic"]
+    if config.regime == "mixed":
+        reward = scaled["extrinsic"] + config.intrinsic_weight * reward
+    metrics = {}
+    for kind in raw:
+        metrics[f"{kind}_reward_raw"] = valid_mean(raw[kind], valid)
+        metrics[f"{kind}_reward_normalised"] = valid_mean(scaled[kind], valid)
+        metrics[f"{kind}_reward_deviation"] = moments[kind].deviation
+    return (1 - config.discount) * reward, moments, metrics

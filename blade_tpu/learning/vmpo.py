@@ -1,0 +1,77 @@
+"""The V-MPO policy loss, on RLax."""
+
+import jax
+import jax.numpy as jnp
+import rlax
+from flax import struct
+
+from blade_tpu.config import Config
+from blade_tpu.types import AXIS, Array, Batch, Scalars
+
+SMALLEST_MULTIPLIER = 1e-8
+
+
+class Multipliers(struct.PyTreeNode):
+    """V-MPO's Lagrange multipliers, eta and alpha."""
+
+    temperature: Array
+    kl: Array
+
+    @classmethod
+    def initial(cls, config: Config) -> "Multipliers":
+        return cls(
+            jnp.float32(config.initial_temperature), jnp.float32(config.initial_kl_multiplier)
+        )
+
+    def projected(self) -> "Multipliers":
+        """Below RLax's clip a multiplier would get no gradient, and stay there for ever."""
+        return jax.tree.map(lambda value: jnp.maximum(value, SMALLEST_MULTIPLIER), self)
+
+
+def losses(
+    config: Config, multipliers: Multipliers, logits: Array, advantage: Array, batch: Batch
+) -> tuple[Scalars, Scalars]:
+    """Returns this device's losses and metrics. Top-k and the weights span all devices.
+
+    Args:
+        config: Gives the bounds and weights.
+        multipliers: Get their gradients from the dual losses alone.
+        logits: Of the online policy, [T, B, A].
+        advantage: Normalised, [T, B]. Gets no gradient.
+        batch: Gives the actions, the acting policy and the mask.
+    """
+    mask = batch.valid.astype(jnp.float32)
+    advantage = jax.lax.stop_gradient(advantage)
+    # RLax counts a masked step as advantage 0 when it guards exp() against overflow. Moving the
+    # best real advantage to 0 keeps the weights from all underflowing at a tiny temperature.
+    best = jax.lax.pmax(jnp.max(advantage, where=batch.valid, initial=-jnp.inf), AXIS)
+    best = jnp.where(best == -jnp.inf, 0, best)
+
+    log_policy, log_acting = jax.nn.log_softmax(logits), jax.nn.log_softmax(batch.logits)
+    kl = jnp.sum(jnp.exp(log_acting) * (log_acting - log_policy), -1)
+    entropy = -jnp.sum(jnp.exp(log_policy) * log_policy, -1)
+    _, parts = rlax.vmpo_loss(
+        sample_log_probs=rlax.batched_index(log_policy, batch.action),
+        advantages=advantage - best,
+        temperature_constraint=rlax.LagrangePenalty(
+            multipliers.temperature, config.temperature_bound
+        ),
+        kl_constraints=[(kl, rlax.LagrangePenalty(multipliers.kl, config.kl_bound))],
+        restarting_weights=mask,
+        top_k_fraction=config.top_k_fraction,
+        axis_name=AXIS,
+    )
+    named = {
+        "policy_loss": jnp.mean(parts.policy_loss),
+        "temperature_loss": parts.temperature_loss + best,
+        "kl_loss": jnp.mean(parts.kl_loss * mask),
+        "kl_multiplier_loss": jnp.mean(parts.alpha_loss * mask),
+        "entropy_loss": -config.entropy_weight * jnp.mean(entropy * mask),
+    }
+    metrics = {
+        "entropy": jnp.mean(entropy),
+        "kl": jnp.mean(kl),
+        "temperature": multipliers.temperature,
+        "kl_multiplier": multipliers.kl,
+    }
+    return named, metrics

@@ -1,0 +1,72 @@
+"""The recurrent agent of appendix B: encoder, closed-loop GRU, policy and value heads."""
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from blade_tpu.config import Config
+from blade_tpu.networks.dense import linear
+from blade_tpu.networks.gru import GRU
+from blade_tpu.networks.torsos import Encoder
+from blade_tpu.types import Array, EnvSpec, Features, Tree
+
+
+class Agent:
+    """Pure functions of a parameter dict. Actors and the learner share `unroll`."""
+
+    def __init__(self, config: Config, spec: EnvSpec, platform: str) -> None:
+        self.config, self.spec, self.platform = config, spec, platform
+        self.encoder = Encoder(config, spec, platform)
+
+        def core(history: Array, latent: Array, previous_action: Array, first: Array) -> Array:
+            gru = GRU(config.history_size, "closed_loop")
+            action = hk.Embed(spec.num_actions, config.action_size)(previous_action)
+            projected = gru.project(jnp.concatenate([latent, action], -1))
+
+            def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+                state = gru.step(jnp.where(inputs[1][:, None], 0, state), inputs[0])
+                return state, state
+
+            return jax.lax.scan(step, history, (projected, first))[1]
+
+        def hidden(history: Array) -> Array:
+            return jax.nn.relu(linear("hidden", history, config.head_size))
+
+        def policy(history: Array) -> Array:
+            # Zero weights start every run from the uniform policy.
+            return linear("logits", hidden(history), spec.num_actions, scale=0)
+
+        self._core, self._policy, self._value_hidden = (
+            hk.without_apply_rng(hk.transform(function)) for function in (core, policy, hidden)
+        )
+
+    def init(self, key: Array) -> Tree:
+        keys = jax.random.split(key, 4)
+        history = jnp.zeros((1, self.config.history_size))
+        latent = jnp.zeros((1, 1, self.config.latent_size))
+        action, first = jnp.zeros((1, 1), jnp.int32), jnp.ones((1, 1), bool)
+        return {
+            "encoder": self.encoder.init(keys[0]),
+            "core": self._core.init(keys[1], history, latent, action, first),
+            "policy": self._policy.init(keys[2], history),
+            "value_hidden": self._value_hidden.init(keys[3], history),
+        }
+
+    def unroll(
+        self, params: Tree, history: Array, observation: Array, previous_action: Array, first: Array
+    ) -> Features:
+        """b_t = h(b_{t-1}, a_{t-1}, f(o_t)), with b_{t-1} = 0 at an episode's first step.
+
+        `history` is [B, M]. The other arrays lead with [T, B].
+        """
+        latent = self.encoder.apply(params["encoder"], observation)
+        histories = self._core.apply(params["core"], history, latent, previous_action, first)
+        return Features(latent, histories)
+
+    def logits(self, params: Tree, history: Array) -> Array:
+        """[..., M] -> [..., A]."""
+        return self._policy.apply(params["policy"], history)
+
+    def value_hidden(self, params: Tree, history: Array) -> Array:
+        """The value head's hidden layer. PopArt owns the linear layer that follows."""
+        return self._value_hidden.apply(params["value_hidden"], history)

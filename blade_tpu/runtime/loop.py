@@ -1,0 +1,189 @@
+"""The one training loop."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from concurrent import futures
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from blade_tpu.log import log
+from blade_tpu.acting.evaluation import Evaluator
+from blade_tpu.config import Config
+from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.runtime import hosts, setup, signals
+from blade_tpu.runtime.recorder import Recorder
+from blade_tpu.runtime.stopwatch import Stopwatch
+from blade_tpu.runtime.tally import Tally
+from blade_tpu.runtime.trainer import Trainer
+from blade_tpu.storage import checkpoints, files, run_folder
+
+_SYNC_SECONDS = 0.5  # The host waits for the devices about this often.
+_MOST_QUEUED_UPDATES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """How a call to `train` ended.
+
+    Attributes:
+        frames: Of the newest checkpoint.
+        signal_number: The signal that interrupted the run, or 0 if it finished.
+    """
+
+    frames: int
+    signal_number: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self.signal_number
+
+
+class _Vote(NamedTuple):
+    """One host's view at a sync. Any host can stop the run, and the first one's clock counts."""
+
+    signal_number: int
+    log: bool
+    save: bool
+    stride: int
+
+
+def train(config: Config, workdir: str | os.PathLike[str]) -> Outcome:
+    """Trains until `config.frames`. If `workdir` holds this run already, it resumes."""
+    began, folder = time.monotonic(), files.folder_path(workdir)
+    requested = setup.checked(config)
+    devices = setup.start_devices(requested)
+    with contextlib.ExitStack() as stack:
+        stop = stack.enter_context(signals.stop_requests())
+        config, saved = hosts.from_leader(lambda: _open(stack, folder, requested, devices))
+        config = dataclasses.replace(requested, num_envs=config.num_envs)
+        step = int(saved["learner.step"]) if saved else 0
+        frames = step * config.frames_per_update
+        learner = setup.build_learner(config, devices.platform)
+        tally = Tally.start(config, learner.agent.spec, saved)
+        recorder = None
+        if hosts.is_leader():
+            if frames < config.frames:
+                run_folder.write_config(folder, config)
+                log.info(_opening_line(config, devices, frames))
+            recorder = Recorder(folder, config, tally.progress(step))
+            stack.callback(recorder.close)
+        if frames >= config.frames:
+            log.info("The run in %s is already finished, at %s frames.", folder, f"{frames:,}")
+            return Outcome(frames)
+        trainer = stack.enter_context(contextlib.closing(Trainer(learner, devices, saved)))
+        watch = stack.enter_context(Stopwatch().listening())
+        began -= float(saved["seconds"]) if saved else 0
+        del saved
+        outcome = _Loop(trainer, tally, recorder, stop, watch, began).run()
+    ending = "Finished" if outcome.finished else "Interrupted. The same command resumes. Saved"
+    log.info("%s at %s frames in %s.", ending, f"{outcome.frames:,}", folder)
+    return outcome
+
+
+def _open(
+    stack: contextlib.ExitStack, folder: epath.Path, config: Config, devices: Devices
+) -> tuple[Config, checkpoints.Arrays | None]:
+    run_folder.continued(folder, config)  # Refuses before anything is written.
+    stack.enter_context(run_folder.claim(folder))
+    config = setup.with_num_envs(run_folder.continued(folder, config), devices)
+    return config, checkpoints.restore(folder, set_aside=True)
+
+
+def _opening_line(config: Config, devices: Devices, frames: int) -> str:
+    return (
+        f"{f'Resuming at {frames:,} frames:' if frames else 'Training'} {config.method} on "
+        f"{config.env} ({config.regime}, noise {config.noise}), {config.num_envs} environments, "
+        f"{len(devices.all_learners)} {devices.platform} learner device(s)."
+    )
+
+
+@dataclasses.dataclass
+class _Loop:
+    trainer: Trainer
+    tally: Tally
+    recorder: Recorder | None
+    stop: signals.StopRequest
+    watch: Stopwatch
+    began: float
+
+    def run(self) -> Outcome:
+        trainer, config = self.trainer, self.trainer.learner.config
+        evaluator = Evaluator(trainer.learner.agent, trainer.devices.actors[0])
+        logged = saved = time.monotonic()
+        stride, working_seconds = 1, 0.0
+        while True:
+            last_step = self._next_multiple(config.frames, after=0)
+            log_step = self._next_multiple(config.log_frames, trainer.step)
+            eval_step = self._next_multiple(config.eval_frames, trainer.step)
+            count = int(min(stride, min(last_step, log_step, eval_step) - trainer.step))
+            self._advance(count)
+            lap, now = self.watch.lap(), time.monotonic()
+            working_seconds += lap
+            span = min(_SYNC_SECONDS, config.log_seconds, config.checkpoint_seconds)
+            votes = hosts.gather(
+                _Vote(
+                    self.stop.signal_number,
+                    log=now - logged >= config.log_seconds,
+                    save=now - saved >= config.checkpoint_seconds,
+                    stride=max(1, min(int(span * count / lap), 2 * stride, _MOST_QUEUED_UPDATES)),
+                )
+            )
+            stride, finished = votes[0].stride, trainer.step == last_step
+            signal_number = 0 if finished else max(vote.signal_number for vote in votes)
+            save = votes[0].save or finished or bool(signal_number)
+            if save or votes[0].log or trainer.step in (log_step, eval_step):
+                scores = self._evaluate(evaluator) if trainer.step == eval_step else {}
+                row = self.tally.take_row(trainer.step, self._seconds(), working_seconds)
+                if self.recorder:
+                    self.recorder.write_row(row | scores)
+                logged, working_seconds = now, 0.0
+            if save:
+                self._save()
+                saved = time.monotonic()
+            if finished or signal_number:
+                hosts.from_leader(lambda: self.recorder and self.recorder.raise_errors(wait=True))
+                return Outcome(trainer.step * config.frames_per_update, signal_number)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self.began
+
+    def _next_multiple(self, interval: int, after: int) -> float:
+        """The first update at or past the next multiple of `interval` frames."""
+        if not interval:
+            return np.inf
+        per_update = self.tally.config.frames_per_update
+        return -(-(after * per_update // interval + 1) * interval // per_update)
+
+    def _advance(self, count: int) -> None:
+        raise_errors = self.recorder.raise_errors if self.recorder else lambda: None
+        first = self.trainer.step + 1
+        for step, report in enumerate(self.trainer.advance(count, raise_errors), start=first):
+            self.tally.add(report, step)
+        raise_errors()
+        if self.recorder:
+            self.recorder.bar.move_to(self.trainer.step * self.tally.config.frames_per_update)
+
+    def _evaluate(self, evaluator: Evaluator) -> dict[str, float]:
+        """Every host plays the same episodes, so that none waits long for another."""
+        params, step = fetch_replica(self.trainer.state.target_params), self.trainer.step
+        try:
+            evaluation = evaluator.run(params, self.tally.config.eval_episodes, step, self.stop)
+        except futures.CancelledError:
+            return {}
+        finally:
+            self.watch.lap()  # Not training time.
+        if self.recorder:
+            self.recorder.write_evaluation(evaluation)
+        return {"eval_score": evaluation["mean_score"]}
+
+    def _save(self) -> None:
+        snapshot = self.trainer.snapshot() | {
+            "totals": self.tally.totals,
+            "seconds": self._seconds(),
+        }
+        if self.recorder:
+            self.recorder.save(snapshot, self.tally.progress(self.trainer.step))

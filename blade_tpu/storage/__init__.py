@@ -1,0 +1,1 @@
+"""A run's folder, local or gs://, and the files in it."""

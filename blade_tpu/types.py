@@ -1,0 +1,159 @@
+"""The data that passes between environments, actors, explorers and the learner.
+
+Shapes: T transitions (so T + 1 observations), B sequences, A actions, N latent size, M history
+size, K open-loop steps, D devices.
+"""
+
+import dataclasses
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from flax import struct
+
+Array = jax.Array
+Tree = Any
+Scalars = dict[str, Array]
+
+AXIS = "devices"  # The name of the axis that the learner is mapped over.
+NOOP = 0
+MAX_ROOMS = 32  # A set of rooms is one uint32.
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """What the agent needs to know about an environment.
+
+    Attributes:
+        observation_shape: [H, W, C] for images, which are bytes, or [F] for float vectors.
+        num_actions: Actions are 0 to A - 1.
+        num_rooms: 0 if the environment has no rooms.
+        num_places: How many values `TimeStep.place` takes.
+        noise_channels: If above 0, pixel noise fills this many last channels. Otherwise it is
+            added to the whole image.
+    """
+
+    observation_shape: tuple[int, ...]
+    num_actions: int
+    num_rooms: int = 0
+    num_places: int = 1
+    noise_channels: int = 0
+
+    @property
+    def observation_dtype(self) -> type:
+        return np.uint8 if len(self.observation_shape) == 3 else np.float32
+
+
+class TimeStep(struct.PyTreeNode):
+    """An observation, and what came with it. Fields share their leading axes.
+
+    The step after a `last` one is a `first` one, whatever the action.
+
+    Attributes:
+        observation: As in `EnvSpec`.
+        reward: The game's raw reward for arriving here.
+        first: The episode starts here.
+        last: The episode ends here, by game over or by the time limit.
+        terminal: It ends by game over, so there is no value to bootstrap from.
+        score: Sum of this episode's rewards so far.
+        rooms: The rooms entered in this episode so far, one bit each.
+        place: The maze's cell or the game's room, for maps. The agent never sees it.
+    """
+
+    observation: Any
+    reward: Any
+    first: Any
+    last: Any
+    terminal: Any
+    score: Any
+    rooms: Any
+    place: Any
+
+
+class Batch(struct.PyTreeNode):
+    """B sequences. Each starts with the observation that ended the one before.
+
+    Attributes:
+        steps: [T + 1, B], with observations as the agent saw them, noise included.
+        previous_action: The action chosen before each observation; no-op at a first. [T + 1, B].
+        logits: Of the acting policy, [T, B, A].
+        history: The actor's recurrent state before the first observation, [B, M].
+        env_id: Which environment made each sequence, [B].
+    """
+
+    steps: TimeStep
+    previous_action: Array
+    logits: Array
+    history: Array
+    env_id: Array
+
+    @property
+    def action(self) -> Array:
+        """The action of each transition, [T, B]."""
+        return self.previous_action[1:]
+
+    @property
+    def valid(self) -> Array:
+        """False for the step from one episode's end to the next one's start, [T, B]."""
+        return ~self.steps.first[1:]
+
+
+class Features(struct.PyTreeNode):
+    """What the agent made of a batch. A loss on these trains the agent's networks.
+
+    Attributes:
+        latent: f(o_t), [T + 1, B, N].
+        history: b_t, [T + 1, B, M].
+    """
+
+    latent: Array
+    history: Array
+
+
+class Curiosity(struct.PyTreeNode):
+    """An explorer's verdict on one device's share of a batch.
+
+    Attributes:
+        reward: Raw intrinsic reward of each transition, [T, B].
+        losses: Weighted scalar losses, which the learner adds up. Names end in `_loss`.
+        state: The explorer's state after this batch.
+        metrics: Further scalars to log.
+        embedding: A gradient-free code for each observation, [T + 1, B, N], if there is one.
+    """
+
+    reward: Array
+    losses: Scalars
+    state: Tree
+    metrics: Scalars = dataclasses.field(default_factory=dict)
+    embedding: Array | None = None
+
+
+class Explorer(Protocol):
+    """All that the learner knows about an exploration method. Calls are pure."""
+
+    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
+        """Returns trained parameters and untrained state."""
+
+    def loss_and_reward(
+        self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
+    ) -> Curiosity:
+        """Runs on each device, under `AXIS`. There is one key for each sequence, [B]."""
+
+    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
+        """Runs after each update, for example to move an EMA target."""
+
+
+class Collector(Protocol):
+    """The source of this host's share of each batch."""
+
+    def collect(self, target_params: Tree, step: int) -> tuple[Batch, int]:
+        """Returns the batch for update `step`, sharded [D, ...], and its lag in updates."""
+
+    def raise_errors(self) -> None:
+        """Raises the error of any work in the background that has failed."""
+
+    def state(self) -> Tree:
+        """What a resume needs, with one row for each of this host's environments."""
+
+    def close(self) -> None:
+        """Stops work in the background."""
