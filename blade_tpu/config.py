@@ -44,7 +44,7 @@ def setting(
         rule: What a number must satisfy.
         choices: What a word may be.
         may_change: Whether it leaves the experiment the same, and so may differ on a resume.
-        **by_case: Its default for a kind of environment (`maze`, `gym`) or for a method.
+        **by_case: Its default for a kind of environment (`maze`, `gym`) or for a torso.
     """
     metadata = {
         "section": section,
@@ -106,6 +106,9 @@ class Config:
     torso: str = setting(
         "Networks", "The observation encoder.", "resnet", choices=("resnet", "nature", "mlp"),
         maze="mlp", gym="mlp")
+    latent_norm: str = setting(
+        "Networks", "layer standardises each latent, which keeps the GRU from saturating.", "none",
+        choices=("none", "layer"), nature="layer")
     mlp_size: int = setting("Networks", "Hidden layer of the mlp torso.", 128, POSITIVE)
     latent_size: int = setting(
         "Networks", "Size of an observation's latent (N).", 512, POSITIVE, maze=64, gym=64)
@@ -207,7 +210,7 @@ class Config:
             value = getattr(self, field.name)
             if value is None:
                 by_case = field.metadata["by_case"]
-                value = by_case.get(self.method, by_case.get(self.kind, field.metadata["default"]))
+                value = by_case.get(self.torso, by_case.get(self.kind, field.metadata["default"]))
             object.__setattr__(self, field.name, _checked(field, value))
         for holds, message in self._joint_rules():
             if not holds:
@@ -294,3 +297,8 @@ def experiment_differences(first: Config, second: Config) -> dict[str, tuple[Any
         for name, pair in pairs.items()
         if pair[0] != pair[1] and not FIELDS[name].metadata["may_change"]
     }
+
+
+def as_text(value: Any) -> str:
+    """A setting's value as its flag takes it."""
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -87,6 +87,23 @@ class Batch(struct.PyTreeNode):
     history: Array
     env_id: Array
 
+    @classmethod
+    def of(
+        cls, history_size: int, spec: EnvSpec, observation: Any, previous_action: Any, first: Any
+    ) -> "Batch":
+        """A batch without rewards or memory, from a uniform policy. Arrays lead with [T + 1, B]."""
+        length, count = first.shape
+        zeros = np.zeros(first.shape, np.float32)
+        last = np.pad(first[1:], [(0, 1), (0, 0)])
+        rooms, place = zeros.astype(np.uint32), zeros.astype(np.int32)
+        steps = TimeStep(observation, zeros, first, last, last, zeros, rooms, place)
+        arrays: list[Any] = [
+            np.zeros((length - 1, count, spec.num_actions), np.float32),
+            np.zeros((count, history_size), np.float32),
+            np.arange(count, dtype=np.int32),
+        ]
+        return cls(steps, previous_action.astype(np.int32), *arrays)
+
     @property
     def action(self) -> Array:
         """The action of each transition, [T, B]."""

@@ -53,7 +53,7 @@ class Inference:
 
 
 class HostActor:
-    """Attributes `env_seconds` and `inference_seconds` say where its time went."""
+    """One group. `env_seconds` and `inference_seconds` say where its time went."""
 
     def __init__(
         self,

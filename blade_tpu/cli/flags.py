@@ -12,8 +12,15 @@ from typing import Any
 from absl import flags
 
 from blade_tpu import typed_files
-from blade_tpu.config import FIELDS, Config
+from blade_tpu.config import FIELDS, Config, as_text
 from blade_tpu.errors import InputError, suggestion
+
+_PLURALS = {
+    "method": "blade,rnd",
+    "noise": "none,sticky",
+    "regime": "mixed,intrinsic",
+    "seed": "0,1,2",
+}
 
 
 def whole_number(text: str) -> int:
@@ -25,6 +32,12 @@ def whole_number(text: str) -> int:
     except decimal.DecimalException:
         pass
     raise ValueError("a whole number, such as 32, 2e6 or 2_000_000")
+
+
+def count(text: str) -> int:
+    if whole_number(text) < 1:
+        raise ValueError("1 or more")
+    return whole_number(text)
 
 
 def number(text: str) -> float:
@@ -64,9 +77,7 @@ def config_options() -> list[Option]:
     """One for each setting. Their default is None, so that the config can tell they are unset."""
 
     def shown(value: Any) -> str:
-        if isinstance(value, tuple):
-            return ",".join(map(str, value))
-        return f"{value:_}" if isinstance(value, int) else str(value) or "''"
+        return f"{value:_}" if isinstance(value, int) else as_text(value) or "''"
 
     options = []
     for name, field in FIELDS.items():
@@ -78,6 +89,34 @@ def config_options() -> list[Option]:
         if about["section"]:
             options.append(Option(name, text, parser_of(field), section=about["section"]))
     return options
+
+
+def grid_options() -> list[Option]:
+    """The settings again, each taking a list of values."""
+    plurals = [
+        Option(
+            f"{name}s", f"Values of --{name}, as in {example}.", list_of(parser_of(FIELDS[name]))
+        )
+        for name, example in _PLURALS.items()
+    ]
+
+    def several(option: Option) -> Callable[[str], tuple[Any, ...]]:
+        if option.name in ("random_doors", "plugin"):  # Their one value may hold commas.
+            return lambda text: tuple(map(option.parse, text.split(";")))
+        return list_of(option.parse)
+
+    return plurals + [dataclasses.replace(x, parse=several(x)) for x in config_options()]
+
+
+def axes_in(values: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """The settings that `grid_options` gave, each with its values."""
+    axes = settings_in(values)
+    for name in _PLURALS:
+        if values[f"{name}s"] is not None:
+            if name in axes:
+                raise InputError(f"--{name} and --{name}s are both given. Use only --{name}s.")
+            axes[name] = values[f"{name}s"]
+    return axes
 
 
 def settings_in(values: dict[str, Any]) -> dict[str, Any]:
@@ -97,7 +136,7 @@ def help_text(command: str, summary: str, options: Sequence[Option]) -> str:
     for section in dict.fromkeys(option.section for option in options):
         lines += ["", f"{section}:"]
         for option in (option for option in options if option.section == section):
-            default = f" [{option.default}]" if option.default else ""
+            default = f" [{as_text(option.default)}]" if option.default else ""
             lines += textwrap.wrap(
                 option.help + default,
                 max(width, 60),

@@ -58,4 +58,7 @@ class Gym(HostEnvs):
         return self._timestep(np.asarray(observation, self._dtype), reward, terminal, truncated)
 
     def render(self) -> np.ndarray:
-        return np.asarray(self._envs.envs[0].render())
+        try:
+            return np.asarray(self._envs.envs[0].render())
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"--video: {error}") from None

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from blade_tpu.networks import kernels
+from blade_tpu.networks import chunks, kernels
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.gru import GRU
 from blade_tpu.networks.precision import compute_dtype
@@ -141,4 +141,4 @@ class WorldModel(abc.ABC):
             return self._loss(params, history, sequences)
         fitting = _CHUNK_ACTIVATIONS // (length * self.config.horizon * self.config.predictor_size)
         size = max(size for size in range(1, max(fitting, 1) + 1) if count % size == 0)
-        return kernels.mean_over_chunks(self._loss, size, params, history, sequences)
+        return chunks.mean_over_chunks(self._loss, size, params, history, sequences)

@@ -121,6 +121,7 @@ class Learner:
         metrics = losses | policy_metrics | reward_metrics | curiosity.metrics
         metrics |= {
             "total_loss": total,
+            "history_magnitude": jnp.abs(features.history).mean(),
             "popart_mean": popart.shift[0],
             "popart_scale": popart.scale[0],
         }

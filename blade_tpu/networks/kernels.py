@@ -1,7 +1,7 @@
 """Convolution and pooling, and the one place that picks a kernel for each back end.
 
 Accelerators use XLA's own operations. On a CPU those reach a fraction of the matmul rate, so
-the same functions are written as matrix products and run on a few frames at a time, which keeps
+the same functions are rearranged and run on a few frames at a time, which keeps
 every intermediate array in the core's cache.
 """
 
@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 
 Array = jax.Array
+
+_WIDE = 32  # Channels that fill the registers of XLA's CPU convolution.
 
 
 class Kernels(NamedTuple):
@@ -36,10 +38,16 @@ def for_platform(platform: str) -> Kernels:
     return CPU if platform == "cpu" else PLAIN
 
 
-def _conv(images: Array, weights: Array, stride: int = 1, padding: str = "VALID") -> Array:
+def _conv(
+    images: Array, weights: Array, strides: tuple[int, int] = (1, 1), padding: Any = "VALID"
+) -> Array:
     return lax.conv_general_dilated(
-        images, weights, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        images, weights, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
+
+
+def _conv_strided(images: Array, weights: Array, stride: int) -> Array:
+    return _conv(images, weights, (stride, stride))
 
 
 def _max_pool(images: Array) -> Array:
@@ -63,18 +71,25 @@ def _rows(array: Array) -> Array:
 
 
 def _conv_same_forward(images: Array, weights: Array) -> Array:
-    count, height, width, _ = images.shape
-    inputs, outputs = weights.shape[2:]
-    if outputs >= 32:  # Wide enough for XLA's convolution to fill the vector registers.
-        return _conv(images, weights, padding="SAME")
-    # Three shifted copies in and three shifted sums out, instead of nine copies in.
-    columns = _rows(_neighbours(_pad(images, 1, 1, 1), 2))
-    by_row = columns @ weights.transpose(1, 2, 0, 3).reshape(3 * inputs, 3 * outputs)
-    by_row = by_row.reshape(count, height + 2, width, 3, outputs)
-    return by_row[:, :-2, :, 0] + by_row[:, 1:-1, :, 1] + by_row[:, 2:, :, 2]
+    """A thin layer would leave vector registers half empty, so it makes several pixels at once."""
+    count, height, width, inputs = images.shape
+    outputs = weights.shape[-1]
+
+    def side_by_side(pixels: int, taps: int) -> Array:
+        return jnp.concatenate([_pad(weights, 1, i, taps - 3 - i) for i in range(pixels)], -1)
+
+    if inputs == 1 and width % 4 == 0:
+        blocks = _pad(images, 2, 1, 3).reshape(count, height, -1, 4)
+        result = _conv(blocks, side_by_side(4, 8).reshape(3, 2, 4, -1), padding=((1, 1), (0, 0)))
+    elif outputs < _WIDE and width % 2 == 0:
+        result = _conv(images, side_by_side(2, 4), (1, 2), ((1, 1), (1, 1)))
+    else:
+        result = _conv(images, weights, padding="SAME")
+    return result.reshape(count, height, width, outputs)
 
 
 def _conv_same_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """One product of three shifted copies with three gives all nine taps' gradients."""
     images, weights = saved
     inputs, outputs = weights.shape[2:]
     products = _rows(_neighbours(images, 2)).T @ _rows(_neighbours(cotangent, 1))
@@ -116,6 +131,9 @@ _conv_valid.defvjp(lambda *args: (_conv(*args), args), _conv_valid_backward)
 def _windows(images: Array, axis: int) -> list[Array]:
     """The first, second and third cell of every pooling window along one axis."""
     size = images.shape[axis]
+    if images.shape[-1] < _WIDE and size % 2 == 0:  # Too large an image to copy for its padding.
+        left, middle, right = (lax.slice_in_dim(images, i, size, 2, axis) for i in range(3))
+        return [left, middle, _pad(right, axis, 0, 1, -jnp.inf)]
     padded = _pad(images, axis, size % 2, 1, -jnp.inf)
     count = (size + 1) // 2
     return [lax.slice_in_dim(padded, i, i + 2 * count - 1, 2, axis) for i in range(3)]
@@ -154,56 +172,5 @@ def _separable_pool_backward(saved: tuple[Array, Array], cotangent: Array) -> tu
 _separable_pool = jax.custom_vjp(lambda images: _separable_pool_forward(images)[0])
 _separable_pool.defvjp(_separable_pool_forward, _separable_pool_backward)
 
-PLAIN = Kernels(functools.partial(_conv, padding="SAME"), _conv, _max_pool, chunked=False)
+PLAIN = Kernels(functools.partial(_conv, padding="SAME"), _conv_strided, _max_pool, chunked=False)
 CPU = Kernels(_conv_same, _conv_valid_by_blocks, _separable_pool, chunked=True)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def mean_over_chunks(
-    loss: Callable[[Any, Array, Any], tuple[Array, Array]],
-    size: int,
-    params: Any,
-    inputs: Array,
-    data: Any,
-) -> tuple[Array, Array]:
-    """Computes `loss(params, inputs, data)` on `size` sequences at a time.
-
-    The loss is a scalar, so each chunk's gradient can be taken during the forward pass. Then no
-    activation is stored or recomputed.
-
-    Args:
-        loss: Returns a mean over sequences, and an array [T, B] that gets no gradient.
-        size: Divides B.
-        params: Get a gradient.
-        inputs: [T, B, ...]. Get a gradient.
-        data: Arrays whose second axis is B. Get none.
-    """
-    return _chunks_forward(loss, size, params, inputs, data)[0]
-
-
-def _chunks_forward(
-    loss: Callable[..., tuple[Array, Array]], size: int, params: Any, inputs: Array, data: Any
-) -> tuple[tuple[Array, Array], Any]:
-    def split(array: Array) -> Array:
-        return array.reshape(len(array), -1, size, *array.shape[2:]).swapaxes(0, 1)
-
-    def join(array: Array) -> Array:
-        return lax.collapse(array.swapaxes(0, 1), 1, 3)
-
-    def add_chunk(total: Any, chunk: Any) -> tuple[Any, tuple[Array, Array, Array]]:
-        (value, extra), gradients = jax.value_and_grad(loss, (0, 1), has_aux=True)(params, *chunk)
-        return jax.tree.map(jnp.add, total, gradients[0]), (value, extra, gradients[1])
-
-    zeros = jax.tree.map(jnp.zeros_like, params)
-    total, (values, extras, by_input) = lax.scan(
-        add_chunk, zeros, jax.tree.map(split, (inputs, data))
-    )
-    gradients = jax.tree.map(lambda x: x / len(values), (total, join(by_input)))
-    return (values.mean(), join(extras)), gradients
-
-
-def _chunks_backward(_loss: Any, _size: int, gradients: Any, cotangents: Any) -> Any:
-    return (*jax.tree.map(lambda x: x * cotangents[0], gradients), None)
-
-
-mean_over_chunks.defvjp(_chunks_forward, _chunks_backward)

@@ -1,8 +1,5 @@
 """Observation encoders f: O -> R^N (appendix B.1)."""
 
-import math
-from collections.abc import Callable
-
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -10,6 +7,7 @@ import jax.numpy as jnp
 from blade_tpu.config import Config
 from blade_tpu.errors import InputError
 from blade_tpu.networks import kernels as kernel_sets
+from blade_tpu.networks.chunks import map_chunks
 from blade_tpu.networks.dense import linear
 from blade_tpu.networks.kernels import Kernels
 from blade_tpu.networks.precision import compute_dtype, run_in
@@ -17,26 +15,29 @@ from blade_tpu.types import Array, EnvSpec, Tree
 
 _SMALLEST_NATURE_IMAGE = 36
 # Frames whose activations fit in a CPU core's cache together.
-_CHUNK_FRAMES = {"resnet": 1, "nature": 8}
+_CHUNK_FRAMES = {"resnet": 2, "nature": 8}
 
 
-def _conv_params(name: str, taps: int, inputs: int, outputs: int) -> tuple[Array, Array]:
-    init = hk.initializers.TruncatedNormal(1 / math.sqrt(taps * taps * inputs))
-    weights = hk.get_parameter(f"{name}_w", (taps, taps, inputs, outputs), init=init)
-    return weights, hk.get_parameter(f"{name}_b", (outputs,), init=jnp.zeros)
+def _conv_params(
+    name: str, taps: int, x: Array, outputs: int, gain: float = 1
+) -> tuple[Array, Array]:
+    shape, init = (taps, taps, x.shape[-1], outputs), hk.initializers.VarianceScaling(gain)
+    weights = hk.get_parameter(f"{name}_w", shape, init=init)
+    bias = hk.get_parameter(f"{name}_b", (outputs,), init=jnp.zeros)
+    return weights.astype(x.dtype), bias.astype(x.dtype)
 
 
 class ResNetUnit(hk.Module):
     """A convolution, a max-pool, two residual blocks and GroupNorm with one group."""
 
     def __call__(self, x: Array, channels: int, kernels: Kernels) -> Array:
-        weights, bias = _conv_params("entry", 3, x.shape[-1], channels)
+        weights, bias = _conv_params("entry", 3, x, channels)
         # The bias commutes with the maximum, and costs a quarter after it.
         x = kernels.max_pool(kernels.conv_same(x, weights)) + bias
         for block in range(2):
             y = x
             for layer in range(2):
-                weights, bias = _conv_params(f"block{block}_conv{layer}", 3, channels, channels)
+                weights, bias = _conv_params(f"block{block}_conv{layer}", 3, y, channels)
                 y = kernels.conv_same(jax.nn.relu(y), weights) + bias
             x = x + y
         return hk.GroupNorm(groups=1)(x.astype(jnp.float32)).astype(x.dtype)
@@ -53,7 +54,7 @@ class Nature(hk.Module):
 
     def __call__(self, x: Array, kernels: Kernels) -> Array:
         for layer, (taps, stride, channels) in enumerate([(8, 4, 32), (4, 2, 64), (3, 1, 64)]):
-            weights, bias = _conv_params(f"conv{layer}", taps, x.shape[-1], channels)
+            weights, bias = _conv_params(f"conv{layer}", taps, x, channels, gain=2)
             x = jax.nn.relu(kernels.conv_valid(x, weights, stride) + bias)
         return x
 
@@ -73,6 +74,7 @@ class Encoder:
 
     def __init__(self, config: Config, spec: EnvSpec, platform: str) -> None:
         self._spec, self._dtype = spec, compute_dtype(config, platform)
+        self._standardises = config.latent_norm == "layer"
         kernels = kernel_sets.for_platform(platform)
         self._chunk = _CHUNK_FRAMES.get(config.torso) if kernels.chunked else None
 
@@ -103,18 +105,8 @@ class Encoder:
         frames = observations.reshape(-1, *self._spec.observation_shape)
 
         def encode(params: Tree, frames: Array) -> Array:
-            flat = _in_chunks(lambda x: self._torso.apply(params["torso"], x), frames, self._chunk)
+            flat = map_chunks(lambda x: self._torso.apply(params["torso"], x), frames, self._chunk)
             return self._projection.apply(params["projection"], flat)
 
-        return run_in(self._dtype, encode, params, frames).reshape(*leading, -1)
-
-
-def _in_chunks(function: Callable[[Array], Array], frames: Array, size: int | None) -> Array:
-    """Maps over chunks. The backward pass recomputes each, so no activation is stored."""
-    if size is None:
-        return function(frames)
-    count = len(frames)
-    padded = jnp.pad(frames, [(0, -count % size)] + [(0, 0)] * (frames.ndim - 1))
-    chunks = padded.reshape(-1, size, *frames.shape[1:])
-    outputs = jax.lax.map(jax.checkpoint(function, prevent_cse=False), chunks)
-    return jax.lax.collapse(outputs, 0, 2)[:count]
+        latent = run_in(self._dtype, encode, params, frames).reshape(*leading, -1)
+        return jax.nn.standardize(latent, algorithm="stable") if self._standardises else latent

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from blade_tpu.log import log
 from blade_tpu.acting.evaluation import Evaluator
 from blade_tpu.config import Config
 from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.log import log
 from blade_tpu.runtime import hosts, setup, signals
 from blade_tpu.runtime.recorder import Recorder
 from blade_tpu.runtime.stopwatch import Stopwatch

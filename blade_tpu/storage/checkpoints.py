@@ -13,8 +13,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from blade_tpu.log import log
 from blade_tpu.errors import RunError
+from blade_tpu.log import log
 from blade_tpu.storage import files, run_folder
 from blade_tpu.types import Tree
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from blade_tpu.log import log
 from blade_tpu.errors import InputError
+from blade_tpu.log import log
 from blade_tpu.storage import files
 
 LEASE = "lease"

@@ -3,8 +3,9 @@
 import io
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from etils import epath
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -29,6 +30,12 @@ def read_rows(workdir: epath.Path) -> list[Row]:
         except ValueError:
             raise InputError(f"{path}, line {number}, is not JSON. Delete that line.") from None
     return rows
+
+
+def read_columns(workdir: epath.Path, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Some metrics as arrays, with NaN where a row lacks one."""
+    rows = read_rows(workdir)
+    return {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
 
 
 def _lines(rows: Iterable[Row]) -> bytes:

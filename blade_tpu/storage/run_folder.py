@@ -10,7 +10,7 @@ from typing import Any
 
 from etils import epath
 
-from blade_tpu.config import FIELDS, Config, experiment_differences
+from blade_tpu.config import FIELDS, Config, as_text, experiment_differences
 from blade_tpu.errors import InputError
 from blade_tpu.storage import files, lock
 
@@ -84,9 +84,6 @@ def _envs_of(stored: Config, config: Config) -> int:
 
 
 def _describe(changes: dict[str, tuple[Any, Any]]) -> str:
-    def show(value: Any) -> str:
-        return ",".join(map(str, value)) or "''" if isinstance(value, tuple) else str(value)
-
     # Another environment changes many defaults, and another batch size changes num_envs.
     names = (
         ["env"]
@@ -96,7 +93,7 @@ def _describe(changes: dict[str, tuple[Any, Any]]) -> str:
     return "; ".join(
         "another layout than --maze_file holds now (see maze_layout in its config.json)"
         if name == "maze_layout"
-        else f"--{name}={show(changes[name][0])}, not {show(changes[name][1])}"
+        else f"--{name}={as_text(changes[name][0])}, not --{name}={as_text(changes[name][1])}"
         for name in names
     )
 

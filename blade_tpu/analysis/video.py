@@ -1,0 +1,74 @@
+"""Films an episode: the game in colour, what the agent sees, and its intrinsic reward."""
+
+import collections
+import contextlib
+import pathlib
+from collections.abc import Iterable, Sequence
+
+import imageio_ffmpeg
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from blade_tpu.config import Config
+
+_SIDE, _CAPTION, _TRACE = 336, 32, 112  # Multiples of 16, as H.264 wants.
+_SIZE = (2 * _SIDE, 2 * _CAPTION + _SIDE + _TRACE)
+_TRACE_STEPS = 200
+_FONT = ImageFont.load_default(15)
+
+
+def _as_picture(config: Config, observation: np.ndarray) -> np.ndarray:
+    """Grey images stay as they are. Other channels each get a colour, and vectors are stripes."""
+    if observation.ndim == 1:
+        return np.tile((127.5 * (1 + np.tanh(observation))).astype(np.uint8), (len(observation), 1))
+    channels = observation.shape[-1]
+    if config.kind != "maze" and channels in (1, 3):
+        return observation.squeeze(-1) if channels == 1 else observation
+    palette = np.random.default_rng(0).uniform(0.2, 1, (channels, 3))
+    if config.kind == "maze":
+        palette[:2] = [[0], [0.43]]
+    return np.minimum(observation @ palette, 255).astype(np.uint8)
+
+
+def _frame(screen: np.ndarray, seen: np.ndarray, rewards: Sequence[float], score: float) -> bytes:
+    frame = Image.new("RGB", _SIZE, "#202020")
+    draw = ImageDraw.Draw(frame)
+    for left, pixels, caption in (
+        (0, screen, f"Score {score:g}"),
+        (_SIDE, seen, "What the agent sees"),
+    ):
+        fitted = ImageOps.contain(
+            Image.fromarray(pixels), (_SIDE - 16, _SIDE), Image.Resampling.NEAREST
+        )
+        frame.paste(fitted, (left + 8, _CAPTION))
+        draw.text((left + 8, 8), caption, font=_FONT)
+    low, high = min(*rewards, 0), max(*rewards, 1e-6)
+    caption = f"Intrinsic reward {rewards[-1]:.2f} (highest shown {high:.2f})"
+    draw.text((8, _CAPTION + _SIDE + 8), caption, font=_FONT)
+    points = [
+        (
+            8 + step * (_SIZE[0] - 16) / _TRACE_STEPS,
+            _SIZE[1] - 8 - (reward - low) / (high - low) * (_TRACE - 8),
+        )
+        for step, reward in enumerate(rewards)
+    ]
+    draw.line(points, fill="#ffb000", width=2)
+    return frame.tobytes()
+
+
+def write(
+    path: pathlib.Path,
+    config: Config,
+    moments: Iterable[tuple[np.ndarray, np.ndarray, float, float]],
+) -> None:
+    """Each moment is a colour frame, an observation, an intrinsic reward and a score."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rewards: collections.deque[float] = collections.deque(maxlen=_TRACE_STEPS)
+    # 15 agent steps a second is Atari's real speed.
+    with contextlib.closing(
+        imageio_ffmpeg.write_frames(str(path.resolve()), _SIZE, fps=15)
+    ) as writer:
+        writer.send(None)
+        for screen, observation, reward, score in moments:
+            rewards.append(reward)
+            writer.send(_frame(screen, _as_picture(config, observation), rewards, score))

@@ -1,0 +1,36 @@
+"""Trains BLaDE and BYOL-Explore in the maze, and draws the paper's figure 3."""
+
+import os
+from typing import Any
+
+from blade_tpu.cli import flags
+
+OPTIONS = [
+    flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
+    flags.Option("frames", "Length of each run.", flags.count, 2_000_000),
+    flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
+]
+
+
+def run(values: dict[str, Any]) -> int:
+    from blade_tpu.analysis import figures, runs
+    from blade_tpu.runtime import sweep
+    from blade_tpu.storage import files
+
+    workdir = files.folder_path(values["workdir"])
+    axes = {
+        "method": ("blade", "byol_explore"),
+        "seed": values["seeds"],
+        "frames": (values["frames"],),
+        "log_frames": (100_000,),
+        "learner_devices": (1,),
+    }
+    jobs = sweep.plan(workdir, axes)
+    # An accelerator takes one process at a time, and the maze is quick enough without one.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    if status := sweep.run(jobs, at_once=os.cpu_count() or 1):
+        return status
+    groups = runs.group([runs.read(job.folder) for job in jobs])
+    files.write_whole(workdir / "demo.png", figures.encode(figures.maze_story(groups), "png"))
+    print(f"The picture is {workdir / 'demo.png'}")
+    return 0

@@ -1,0 +1,150 @@
+"""Measures one config's speed and memory. Call it in a fresh process."""
+
+import contextlib
+import functools
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from blade_tpu.acting import maze_collector, seeds
+from blade_tpu.acting.host_actor import HostActor, Inference
+from blade_tpu.acting.host_collector import split_batch
+from blade_tpu.config import Config
+from blade_tpu.devices import Devices
+from blade_tpu.learning.learner import Learner
+from blade_tpu.networks.precision import compute_dtype
+from blade_tpu.runtime import setup
+from blade_tpu.runtime.stopwatch import Stopwatch
+from blade_tpu.runtime.trainer import Trainer, learner_state
+from blade_tpu.types import AXIS, Batch, EnvSpec
+
+SYNTHETIC_ATARI = EnvSpec((84, 84, 1), num_actions=18)
+_MATMUL_SIDE = {"cpu": 1024}
+
+
+def _seconds_each(work: Callable[[int], Any], seconds: float) -> float:
+    """Times `work(count)` after a warm-up, doubling the count until that lasts long enough."""
+    work(1)
+    count = 1
+    while True:
+        started = time.perf_counter()
+        work(count)
+        elapsed = time.perf_counter() - started
+        if elapsed >= seconds / 2:
+            return elapsed / count
+        count *= max(2, min(int(seconds / elapsed), 50))
+
+
+def _matmul_rate(config: Config, platform: str) -> float:
+    """FLOP/s of one device. On a CPU, one device has all the cores."""
+    side = _MATMUL_SIDE.get(platform, 8192)
+    matrix, multiply = jnp.ones((side, side), compute_dtype(config, platform)), jax.jit(jnp.matmul)
+
+    def work(count: int) -> None:
+        for _ in range(count):
+            multiply(matrix, matrix).block_until_ready()
+
+    return 2 * side**3 / _seconds_each(work, 0.5)
+
+
+def _synthetic_batch(config: Config, spec: EnvSpec) -> Batch:
+    rng, shape = np.random.default_rng(0), (config.sequence_length + 1, config.batch_size)
+    frames = rng.integers(0, 256, (*shape, *spec.observation_shape), np.uint8)
+    actions, first = rng.integers(0, spec.num_actions, shape), rng.random(shape) < 0.002
+    return Batch.of(
+        config.history_size, spec, frames.astype(spec.observation_dtype), actions, first
+    )
+
+
+def flops_per_step(config: Config, spec: EnvSpec, acting: bool) -> float:
+    """XLA's count for the plain kernels, so that recomputation earns no credit."""
+    plain = setup.build_learner(config, "plain", spec)
+    state, batch = jax.eval_shape(plain.init, seeds.learner_key(0)), _synthetic_batch(config, spec)
+    work = [(jax.vmap(plain.update, None, axis_name=AXIS, axis_size=1), (state, batch))]
+    if acting:
+        inputs = batch.history, batch.steps.observation, batch.previous_action, batch.steps.first
+        work.append((plain.agent.unroll, (state.target_params, *inputs)))
+    lowered = (jax.jit(f).trace(*args).lower(lowering_platforms=("cpu",)) for f, args in work)
+    return sum(x.cost_analysis()["flops"] for x in lowered) / config.steps_per_update
+
+
+def _learner_work(learner: Learner, devices: Devices) -> Callable[[int], None]:
+    batch = _synthetic_batch(learner.config, learner.agent.spec)
+    batch = devices.put(split_batch(batch, len(devices.learners)))
+    state, update = devices.replicate(learner_state(learner, None)), devices.pmap(learner.update, 0)
+
+    def work(count: int) -> None:
+        nonlocal state
+        for _ in range(count):
+            state, _ = update(state, batch)
+        jax.block_until_ready(state)
+
+    return work
+
+
+def _acting_seconds(learner: Learner, devices: Devices, seconds: float) -> tuple[float, float]:
+    """For one sequence, in the environment and in inference. The maze does both in one call."""
+    agent, config = learner.agent, learner.config
+    params = learner_state(learner, None).target_params
+    if config.kind == "maze":
+        collector = maze_collector.MazeCollector(
+            agent, devices, maze_collector.initial_walkers(agent)
+        )
+        collect = functools.partial(collector.collect, devices.replicate(params))
+        return 0, _seconds_each(lambda n: jax.block_until_ready([*map(collect, range(n))]), seconds)
+    device, length = devices.actors[0], config.sequence_length
+    actor = HostActor(
+        Inference(agent), device, np.arange(config.batch_size), seeds.Purpose.TRAINING, 0
+    )
+    params = jax.device_put(params, device)
+    actor.unroll(params, length)
+    actor.env_seconds = actor.inference_seconds = 0
+    actor.unroll(params, length)
+    return actor.env_seconds, actor.inference_seconds
+
+
+def measure(config: Config, seconds: float, learner_only: bool, profile: str) -> dict[str, Any]:
+    """Times the parts one after another, and then training as a whole, where they overlap."""
+    devices = setup.start_devices(config)
+    config = setup.with_num_envs(config, devices)
+    spec = SYNTHETIC_ATARI if learner_only and config.kind == "atari" else None
+    learner, watch = setup.build_learner(config, devices.platform, spec), Stopwatch()
+    parts = {}
+    with watch.listening(), contextlib.ExitStack() as stack:
+        work: Callable[[int], Any] = _learner_work(learner, devices)
+        whole = parts["learner"] = _seconds_each(work, seconds if learner_only else seconds / 4)
+        if not learner_only:
+            parts["env"], parts["inference"] = _acting_seconds(learner, devices, seconds / 8)
+        watch.lap()
+        if not learner_only:
+            work = stack.enter_context(contextlib.closing(Trainer(learner, devices))).advance
+            whole = _seconds_each(work, seconds)
+        if profile:
+            with jax.profiler.trace(profile):
+                work(1)
+    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1024 if sys.platform == "darwin" else 1
+    )
+    speed = config.steps_per_update / whole
+    flops = flops_per_step(config, learner.agent.spec, acting=not learner_only)
+    used = {*devices.learners, *(() if learner_only else devices.actors)}
+    rate = _matmul_rate(config, devices.platform) * (1 if devices.platform == "cpu" else len(used))
+    return {
+        "device": devices.learners[0].device_kind,
+        "steps_per_second": speed,
+        "frames_per_second": config.frames_per_update / whole,
+        **{f"{name}_ms_per_step": 1e3 * x / config.steps_per_update for name, x in parts.items()},
+        "compile_seconds": watch.compile_seconds,
+        "peak_host_gib": kibibytes / 2**20,
+        "peak_device_gib": (devices.learners[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+        / 2**30,
+        "mflop_per_step": flops / 1e6,
+        "matmul_gflops": rate / 1e9,
+        "matmul_share": speed * flops / rate,
+    }

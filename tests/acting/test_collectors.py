@@ -1,0 +1,120 @@
+import contextlib
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from blade_tpu.acting import actor, maze_collector
+from blade_tpu.acting.evaluation import Evaluator
+from blade_tpu.acting.host_actor import Inference
+from blade_tpu.acting.host_collector import HostCollector
+from blade_tpu.config import Config
+from blade_tpu.devices import fetch_replica
+from blade_tpu.envs import catalog
+from blade_tpu.envs.maze import Maze
+from blade_tpu.runtime import setup
+from blade_tpu.types import AXIS
+from tests.support import TINY_ATARI, assert_close, devices, learner_and_state, random_batch, tiny
+
+
+def agent_and_params(config):
+    learner, state = learner_and_state(config, catalog.spec(config))
+    return learner.agent, state.target_params
+
+
+def collect(config, count, group):
+    agent, params = agent_and_params(config)
+    if config.kind == "maze":
+        collector = maze_collector.MazeCollector(
+            agent, group, maze_collector.initial_walkers(agent)
+        )
+    else:
+        collector = HostCollector(agent, group, 0)
+    with contextlib.closing(collector):
+        results = [collector.collect(group.replicate(params), step) for step in range(count)]
+    return [fetch_replica(batch) for batch, _ in results], [lag for _, lag in results]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"noise": "actionable"},
+        {"noise": "sticky"},
+        TINY_ATARI | {"noise": "pixel"},
+        {"env": "gym:CartPole-v1"},
+    ],
+    ids=str,
+)
+def test_the_learner_reproduces_the_actors_logits_across_sequences_and_episodes(settings):
+    config = tiny(**settings)
+    agent, params = agent_and_params(config)
+    batches, _ = collect(config, 3, devices(1, 1))
+
+    @jax.jit
+    def replay(batch):
+        inputs = batch.history, batch.steps.observation, batch.previous_action, batch.steps.first
+        return agent.logits(params, agent.unroll(params, *inputs).history[:-1])
+
+    assert batches[1].steps.first[1:-1].any()
+    for before, batch in zip(batches, batches[1:], strict=False):
+        assert batch.logits.std(0).min() > 1e-4
+        assert_close(replay(batch), batch.logits)
+        last = jax.tree.map(lambda x: x[-1], (before.steps, before.previous_action))
+        assert_close(jax.tree.map(lambda x: x[0], (batch.steps, batch.previous_action)), last, 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "lags"), [({}, [0] * 4), ({"env": "gym:CartPole-v1"}, [0, 1, 2, 2])], ids=str
+)
+def test_groups_take_turns_with_a_fixed_lag(settings, lags):
+    batches, measured = collect(tiny(**settings, num_envs=8), 4, devices())
+    assert [batch.env_id.tolist() for batch in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]] * 2
+    assert measured == lags
+
+
+def test_first_episodes_in_the_maze_have_different_lengths():
+    agent = setup.build_learner(tiny(num_envs=8, episode_steps=200), "cpu").agent
+    limits = maze_collector.initial_walkers(agent).maze.limit
+    assert limits.tolist() == [200, 150, 100, 50, 175, 125, 75, 25]
+
+
+def test_evaluation_takes_the_first_whole_episode_of_each_environment():
+    agent, params = agent_and_params(tiny(env="gym:CartPole-v1", episode_steps=500))
+    evaluator = Evaluator(agent, jax.devices()[0])
+    result = evaluator.run(params, 10, step=3)
+    sequences = evaluator.sequences(params, 10, step=3)
+    last = np.concatenate([next(sequences).steps.last[1:] for _ in range(20)])
+    assert result["scores"] == result["episode_steps"] == (last.argmax(0) + 1).tolist()
+    assert max(result["scores"]) > min(result["scores"])
+
+
+def test_the_learner_and_actor_steps_lower_for_a_tpu():
+    def lower(function, *arguments):
+        module = jax.export.export(jax.jit(function), platforms=["tpu"])(*arguments).mlir_module()
+        assert "callback" not in module
+        return module
+
+    def on_four(tree):
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((4, *x.shape), x.dtype), tree)
+
+    config = Config(env="MontezumaRevenge", noise="actionable", batch_size=8)
+    learner = setup.build_learner(config, "tpu")
+    agent, key = learner.agent, jax.random.PRNGKey(0)
+    state, batch = jax.eval_shape(learner.init, key), random_batch(config, spec=agent.spec)
+    module = lower(jax.pmap(learner.update, AXIS), on_four(state), on_four(batch))
+    assert all(name in module for name in ("all_reduce", "convolution", "bf16"))
+
+    inference, acting = Inference(agent), actor.initial_state(agent, jax.random.split(key, 8))
+    buffers = jax.eval_shape(lambda: inference.blank(acting, 128))
+    steps = batch.steps
+    assert "ui8" in lower(
+        inference.step, state.target_params, acting, buffers, steps.observation[0], steps.first[0]
+    )
+
+    learner = setup.build_learner(tiny(), "tpu")
+    roll_out = functools.partial(maze_collector.roll_out, learner.agent, Maze(learner.config), 6)
+    params = jax.eval_shape(learner.agent.init, key)
+    assert "while" in lower(
+        jax.pmap(roll_out), on_four(params), on_four(maze_collector.initial_walkers(learner.agent))
+    )

@@ -1,0 +1,197 @@
+"""Small configs, batches and processes that many tests use."""
+
+import dataclasses
+import functools
+import pathlib
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+from blade_tpu.acting.host_collector import split_batch
+from blade_tpu.config import Config
+from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.runtime import setup
+from blade_tpu.storage import checkpoints, files, metrics
+from blade_tpu.types import AXIS, Batch, EnvSpec, TimeStep
+
+ROOT = pathlib.Path(__file__).parents[1]
+SPEC = EnvSpec((3, 3, 2), num_actions=5, num_rooms=2, num_places=4)
+# Unequal sizes expose swapped axes.
+TINY = {
+    "batch_size": 4,
+    "sequence_length": 6,
+    "horizon": 3,
+    "mlp_size": 11,
+    "latent_size": 8,
+    "history_size": 7,
+    "action_size": 2,
+    "head_size": 9,
+    "predictor_size": 10,
+    "target_period": 2,
+    "episode_steps": 10,
+}
+TINY_ATARI = {"env": "MontezumaRevenge", "torso": "nature", "batch_size": 2}
+
+
+def tiny(**settings):
+    config = Config(**TINY | {"learner_devices": 1} | settings)
+    return setup.checked(dataclasses.replace(config, num_envs=config.num_envs or config.batch_size))
+
+
+def devices(learners=1, actors=0):
+    local = jax.devices()
+    return Devices(tuple(local[:learners]), tuple(local[learners : learners + actors] or local[:1]))
+
+
+@functools.cache
+def learner_and_state(config, spec=SPEC):
+    """Parameters are shaken, because some start at zero and would hide mistakes."""
+    learner = setup.build_learner(config, "cpu", spec)
+    shapes = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
+    rng = np.random.default_rng(0)
+
+    def shaken(tree):
+        def draw(x):
+            scale = 1.3 / np.sqrt(np.prod(x.shape[:-1])) if x.ndim > 1 else 0.3
+            return (
+                rng.normal(0, scale, x.shape).astype(x.dtype)
+                if x.dtype.kind == "f"
+                else np.zeros(x.shape, x.dtype)
+            )
+
+        return jax.tree.map(draw, tree)
+
+    def constants():
+        state = learner.init(jax.random.PRNGKey(0))
+        return state.optimiser, state.reward_moments, state.popart, state.params.multipliers
+
+    optimiser, moments, popart, multipliers = jax.device_get(jax.jit(constants)())
+    state = shaken(shapes)
+    return learner, state.replace(
+        params=state.params.replace(multipliers=multipliers),
+        optimiser=optimiser,
+        reward_moments=moments,
+        popart=popart,
+    )
+
+
+def steps_with_ends(length, count, ends=()):
+    """`ends` lists (time, sequence, is_game_over)."""
+    shape = (length + 1, count)
+    first, last, terminal = np.zeros((3, *shape), bool)
+    for t, b, game_over in ends:
+        last[t, b], terminal[t, b] = True, game_over
+    first[1:] = last[:-1]
+    zeros = np.zeros(shape, np.float32)
+    return TimeStep(
+        None,
+        zeros,
+        first,
+        last,
+        terminal,
+        zeros,
+        np.ones(shape, np.uint32),
+        np.zeros(shape, np.int32),
+    )
+
+
+def random_batch(config, seed=0, spec=SPEC, ends=((2, 0, True), (4, 1, False), (0, 1, False))):
+    rng, length, count = np.random.default_rng(seed), config.sequence_length, config.batch_size
+    steps = steps_with_ends(length, count, ends)
+    steps = steps.replace(
+        observation=rng.integers(0, 256, (length + 1, count, *spec.observation_shape), np.uint8),
+        reward=(rng.normal(size=steps.first.shape) * ~steps.first).astype(np.float32),
+    )
+    return Batch(
+        steps=steps,
+        previous_action=rng.integers(0, spec.num_actions, steps.first.shape, np.int32)
+        * ~steps.first,
+        logits=rng.normal(size=(length, count, spec.num_actions)).astype(np.float32),
+        history=rng.normal(0, 0.5, (count, config.history_size)).astype(np.float32),
+        env_id=np.arange(count, dtype=np.int32),
+    )
+
+
+@functools.cache
+def _jitted_alone(function):
+    return jax.jit(jax.vmap(function, in_axes=None, axis_name=AXIS, axis_size=1))
+
+
+def alone(function, *arguments):
+    """Calls a function that expects the learner's axis, as on one device."""
+    return jax.tree.map(lambda x: np.asarray(x)[0], _jitted_alone(function)(*arguments))
+
+
+def updated(learner, state, batches, learners):
+    """Returns the state and the last report after real pmapped updates."""
+    group = devices(learners)
+    update, state = group.pmap(learner.update, donate=0), group.replicate(state)
+    for batch in batches:
+        state, report = update(state, group.put(split_batch(batch, learners)))
+    return fetch_replica((state, report))
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    for (path, left), right in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
+    ):
+        np.testing.assert_allclose(
+            left, right, tolerance, tolerance, err_msg=jax.tree_util.keystr(path)
+        )
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def train_arguments(workdir, **settings):
+    return ["train", f"--workdir={workdir}", *as_flags(TINY | {"learner_devices": 1} | settings)]
+
+
+def start_blade(arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "blade_tpu", *arguments],
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, timeout=180):
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return process.returncode, output
+
+
+def wait_until(condition, process, timeout=180):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if process.poll() is not None or time.monotonic() > deadline:
+            process.kill()
+            raise AssertionError(process.communicate()[0])
+        time.sleep(0.02)
+
+
+def saved_steps(workdir):
+    return sorted(int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdigit())
+
+
+def saved_state(workdir):
+    """The newest checkpoint, without the clock."""
+    arrays = checkpoints.restore(files.folder_path(workdir), set_aside=False)
+    return {name: array for name, array in arrays.items() if name != "seconds"}
+
+
+def rows(workdir):
+    return metrics.read_rows(files.folder_path(workdir))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
