@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from blade_tpu.explorers.registry import register
     from blade_tpu.runtime.loop import train
     from blade_tpu.runtime.trained import load
-    from blade_tpu.types import Curiosity
+    from blade_tpu.types import AXIS, Curiosity
 
-__all__ = ["Config", "Curiosity", "InputError", "RunError", "load", "register", "train"]
+__all__ = ["AXIS", "Config", "Curiosity", "InputError", "RunError", "load", "register", "train"]
 
 # These need JAX, which `blade --help` should not wait for.
 _MODULES = {
+    "AXIS": "types",
     "Curiosity": "types",
     "load": "runtime.trained",
     "register": "explorers.registry",

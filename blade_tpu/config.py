@@ -106,9 +106,10 @@ class Config:
     torso: str = setting(
         "Networks", "The observation encoder.", "resnet", choices=("resnet", "nature", "mlp"),
         maze="mlp", gym="mlp")
-    latent_norm: str = setting(
-        "Networks", "layer standardises each latent, which keeps the GRU from saturating.", "none",
-        choices=("none", "layer"), nature="layer")
+    gru_norm: str = setting(
+        "Networks", "layer standardises the closed-loop GRU's pre-activations, so that it cannot "
+        "saturate. none is the paper's.", "none", choices=("none", "layer"), nature="layer",
+        mlp="layer")
     mlp_size: int = setting("Networks", "Hidden layer of the mlp torso.", 128, POSITIVE)
     latent_size: int = setting(
         "Networks", "Size of an observation's latent (N).", 512, POSITIVE, maze=64, gym=64)

@@ -85,7 +85,7 @@ class Batch(struct.PyTreeNode):
     previous_action: Array
     logits: Array
     history: Array
-    env_id: Array
+    env_id: Any
 
     @classmethod
     def of(
@@ -135,14 +135,12 @@ class Curiosity(struct.PyTreeNode):
         losses: Weighted scalar losses, which the learner adds up. Names end in `_loss`.
         state: The explorer's state after this batch.
         metrics: Further scalars to log.
-        embedding: A gradient-free code for each observation, [T + 1, B, N], if there is one.
     """
 
     reward: Array
     losses: Scalars
     state: Tree
     metrics: Scalars = dataclasses.field(default_factory=dict)
-    embedding: Array | None = None
 
 
 class Explorer(Protocol):

@@ -26,10 +26,10 @@ def split_batch(batch: Batch, parts: int) -> Batch:
     def split(axis: int, x: Array) -> Array:
         return jnp.moveaxis(x.reshape(*x.shape[:axis], parts, -1, *x.shape[axis + 1 :]), axis, 0)
 
-    timed = jax.tree.map(
+    steps, previous_action, logits = jax.tree.map(
         functools.partial(split, 1), (batch.steps, batch.previous_action, batch.logits)
     )
-    return Batch(*timed, history=split(0, batch.history), env_id=split(0, batch.env_id))
+    return Batch(steps, previous_action, logits, split(0, batch.history), split(0, batch.env_id))
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Rolls the maze out on the learner's devices, a whole sequence in one call."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ class Walkers(struct.PyTreeNode):
     actor: actor.ActorState
 
 
-def start(agent: Agent, maze: Maze, env_id: Array, keys: Array, limits: Array) -> Walkers:
+def start(agent: Agent, maze: Maze, env_id: Any, keys: Any, limits: Any) -> Walkers:
     """`limits` are the lengths of the first episodes, [B]."""
     return Walkers(env_id, jax.vmap(maze.reset)(limits), actor.initial_state(agent, keys))
 

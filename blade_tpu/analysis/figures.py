@@ -70,7 +70,7 @@ def exploration_maps(title: str, groups: Sequence[Group]) -> Figure | None:
 def maze_story(groups: Sequence[Group]) -> Figure:
     """The paper's figure 3, with where each method spent its time."""
     figure = Figure((3.6 * (len(groups) + 1), 7), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False).flat
     maze_axes, *map_axes = top.subplots(1, len(groups) + 1)
     maps.draw_maze(maze_axes, groups[0])
     maze_axes.set_title("The maze. The red door moves at random")

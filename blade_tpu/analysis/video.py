@@ -26,7 +26,7 @@ def _as_picture(config: Config, observation: np.ndarray) -> np.ndarray:
         return observation.squeeze(-1) if channels == 1 else observation
     palette = np.random.default_rng(0).uniform(0.2, 1, (channels, 3))
     if config.kind == "maze":
-        palette[:2] = [[0], [0.43]]
+        palette[0], palette[1] = 0, 0.43  # Floor and wall.
     return np.minimum(observation @ palette, 255).astype(np.uint8)
 
 

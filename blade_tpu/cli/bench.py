@@ -9,7 +9,7 @@ from typing import Any
 from blade_tpu.cli import flags
 from blade_tpu.config import NOISES, Config
 
-_SIZES: dict[str, dict[str, int]] = {"small": {"batch_size": 8, "sequence_length": 16}, "large": {}}
+_SIZES: dict[str, dict[str, Any]] = {"small": {"batch_size": 8, "sequence_length": 16}, "large": {}}
 _COLUMNS = {
     "steps/s": ("steps_per_second", ",.0f"),
     "frames/s": ("frames_per_second", ",.0f"),

@@ -129,8 +129,10 @@ def config_from(values: dict[str, Any]) -> Config:
 
 def help_text(command: str, summary: str, options: Sequence[Option]) -> str:
     width = min(shutil.get_terminal_size((100, 24)).columns, 100)
-    required = "".join(f" --{option.name}=DIR" for option in options if option.required)
-    lines = [f"usage: blade {command}{required} [--flagfile=FILE] [--FLAG=VALUE ...]", "", summary]
+    required = "".join(
+        f" --{option.name}={option.name.upper()}" for option in options if option.required
+    )
+    lines = [f"usage: {command}{required} [--flagfile=FILE] [--FLAG=VALUE ...]", "", summary]
     if any(option.name == "kappa" for option in options):
         lines.append("Defaults are in brackets: Atari's first, then those that differ.")
     for section in dict.fromkeys(option.section for option in options):

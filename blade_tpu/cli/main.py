@@ -10,7 +10,7 @@ import pathlib
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from absl import logging as absl_logging
@@ -41,15 +41,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
         )
     command = importlib.import_module(f"blade_tpu.cli.{name}")
     if {"-h", "--help"} & set(rest):
-        print(flags.help_text(name, command.__doc__ or "", command.OPTIONS))
+        print(flags.help_text(f"blade {name}", command.__doc__ or "", command.OPTIONS))
         return 0
     return int(command.run(flags.parse(command.OPTIONS, rest)))
 
 
-def run(arguments: Sequence[str]) -> int:
+def exit_status(work: Callable[[], int]) -> int:
     """Returns 0, 1 after a failure, 2 after bad input, or 128 plus an interrupting signal."""
     try:
-        return _dispatch(arguments)
+        return work()
     except (InputError, RunError, OSError) as error:
         print(f"blade: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
@@ -60,18 +60,27 @@ def run(arguments: Sequence[str]) -> int:
         return FAILED
 
 
-def _set_up_process() -> None:
+def run(arguments: Sequence[str]) -> int:
+    return exit_status(lambda: _dispatch(arguments))
+
+
+def _keep_compiled_code() -> None:
     cache = pathlib.Path(os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "blade_tpu"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def show_messages() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    absl_logging.set_verbosity(absl_logging.ERROR)
+    # Orbax logs a traceback for each failure that we then report in one line.
+    absl_logging.get_absl_logger().setLevel(logging.CRITICAL)
 
 
 def main() -> NoReturn:
-    _set_up_process()
+    _keep_compiled_code()
+    show_messages()
     status = run(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()

@@ -85,7 +85,7 @@ class Atari(HostEnvs):
         )
 
     def render(self) -> np.ndarray:
-        return np.asarray(self._pool.render(env_ids=[0])[0])
+        return np.asarray(self._pool.render(env_ids=[0]))[0]
 
     def _room(self, info: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return montezuma_room(info) if self._spec.num_rooms else None

@@ -13,6 +13,7 @@ from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.dense import linear
 from blade_tpu.networks.precision import run_in
 from blade_tpu.networks.predictor import after_first_layer
+from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, Tree
 
 
@@ -68,8 +69,8 @@ class Blade(WorldModel):
             first_layer = context_term + noisy_term + rows(level - 1)
             return after_first_layer(config, first_layer, config.latent_size)
 
-        self._from_context = hk.without_apply_rng(hk.transform(from_context))
-        self._denoise = hk.without_apply_rng(hk.transform(denoise))
+        self._from_context = network(from_context)
+        self._denoise = network(denoise)
 
     def init_predictor(self, key: Array) -> Tree:
         context_key, denoise_key = jax.random.split(key)

@@ -1,20 +1,20 @@
 """BYOL-Explore (section 2.2): regress future latents, and reward the error."""
 
-import haiku as hk
 import jax.numpy as jnp
 
 from blade_tpu.explorers.world_model import WorldModel, prediction_error
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.precision import run_in
 from blade_tpu.networks.predictor import predictor
+from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, Tree
 
 
 class ByolExplore(WorldModel):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
-        self._predictor = hk.without_apply_rng(
-            hk.transform(lambda context: predictor(self.config, context, self.config.latent_size))
+        self._predictor = network(
+            lambda context: predictor(self.config, context, self.config.latent_size)
         )
 
     def init_predictor(self, key: Array) -> Tree:

@@ -9,6 +9,7 @@ from blade_tpu.explorers.rnd import squared_error
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.precision import compute_dtype, run_in
 from blade_tpu.networks.predictor import predictor
+from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, Batch, Curiosity, Features, Tree
 
 
@@ -24,8 +25,8 @@ class Icm:
             embedded = hk.Embed(num_actions, config.action_size)(action)
             return predictor(config, jnp.concatenate([latent, embedded], -1), config.latent_size)
 
-        self._inverse = hk.without_apply_rng(hk.transform(inverse))
-        self._forward = hk.without_apply_rng(hk.transform(forward))
+        self._inverse = network(inverse)
+        self._forward = network(forward)
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         keys = jax.random.split(key, 3)
@@ -55,7 +56,7 @@ class Icm:
             "inverse_loss": jnp.mean(surprise * batch.valid),
             "forward_loss": jnp.mean(error * batch.valid),
         }
-        return Curiosity(error, losses, state, embedding=frozen)
+        return Curiosity(error, losses, state)
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
         return state

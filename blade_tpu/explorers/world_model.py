@@ -15,6 +15,7 @@ from blade_tpu.networks import chunks, kernels
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.gru import GRU
 from blade_tpu.networks.precision import compute_dtype
+from blade_tpu.networks.transform import network
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Features, Tree
 
 _EPSILON = 1e-12  # Keeps gradients finite at a zero vector.
@@ -70,7 +71,7 @@ class WorldModel(abc.ABC):
     def __init__(self, agent: Agent) -> None:
         self.agent, self.config = agent, agent.config
         self.dtype = compute_dtype(agent.config, agent.platform)
-        self._open_loop = hk.without_apply_rng(hk.transform(self._unroll_open_loop))
+        self._open_loop = network(self._unroll_open_loop)
 
     @abc.abstractmethod
     def init_predictor(self, key: Array) -> Tree:
@@ -109,7 +110,6 @@ class WorldModel(abc.ABC):
             losses={"world_model_loss": self.config.world_model_weight * loss},
             state=state,
             metrics={"target_latent_spread": spread(target)},
-            embedding=target,
         )
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:

@@ -15,7 +15,7 @@ class Report(struct.PyTreeNode):
         episodes: Sums over the episodes that ended: `count`, `score`, `rooms` and `all_rooms`.
         visits: Steps that arrived in each place, [P].
         reward_by_place: The sum of their normalised intrinsic rewards, [P].
-        rooms: Whether each room was entered, [R].
+        rooms: Above 0 for each room that was entered, [R].
     """
 
     means: Scalars
@@ -38,9 +38,11 @@ def report(spec: EnvSpec, batch: Batch, scalars: Scalars, intrinsic_reward: Arra
     }
     episodes = {name: jnp.sum(jnp.float32(x), where=steps.last) for name, x in per_episode.items()}
     by_place = jnp.zeros(spec.num_places).at[steps.place]
-    sums = (episodes, by_place.add(jnp.float32(batch.valid)), by_place.add(intrinsic_reward))
-    return Report(
-        jax.lax.pmean(scalars, AXIS),
-        *jax.lax.psum(sums, AXIS),
-        rooms=jax.lax.psum(entered.sum((0, 1)), AXIS) > 0,
+    sums = Report(
+        means={},
+        episodes=episodes,
+        visits=by_place.add(jnp.float32(batch.valid)),
+        reward_by_place=by_place.add(intrinsic_reward),
+        rooms=entered.sum((0, 1)),
     )
+    return jax.lax.psum(sums, AXIS).replace(means=jax.lax.pmean(scalars, AXIS))

@@ -8,6 +8,7 @@ from blade_tpu.config import Config
 from blade_tpu.networks.dense import linear
 from blade_tpu.networks.gru import GRU
 from blade_tpu.networks.torsos import Encoder
+from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, EnvSpec, Features, Tree
 
 
@@ -19,7 +20,7 @@ class Agent:
         self.encoder = Encoder(config, spec, platform)
 
         def core(history: Array, latent: Array, previous_action: Array, first: Array) -> Array:
-            gru = GRU(config.history_size, "closed_loop")
+            gru = GRU(config.history_size, "closed_loop", config.gru_norm == "layer")
             action = hk.Embed(spec.num_actions, config.action_size)(previous_action)
             projected = gru.project(jnp.concatenate([latent, action], -1))
 
@@ -37,7 +38,7 @@ class Agent:
             return linear("logits", hidden(history), spec.num_actions, scale=0)
 
         self._core, self._policy, self._value_hidden = (
-            hk.without_apply_rng(hk.transform(function)) for function in (core, policy, hidden)
+            network(function) for function in (core, policy, hidden)
         )
 
     def init(self, key: Array) -> Tree:

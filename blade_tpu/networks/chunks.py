@@ -54,7 +54,7 @@ def _chunks_forward(
     def join(array: Array) -> Array:
         return lax.collapse(array.swapaxes(0, 1), 1, 3)
 
-    def add_chunk(total: Any, chunk: Any) -> tuple[Any, tuple[Array, Array, Array]]:
+    def add_chunk(total: Any, chunk: Any) -> tuple[Any, Any]:
         (value, extra), gradients = jax.value_and_grad(loss, (0, 1), has_aux=True)(params, *chunk)
         return jax.tree.map(jnp.add, total, gradients[0]), (value, extra, gradients[1])
 

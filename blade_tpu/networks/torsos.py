@@ -11,6 +11,7 @@ from blade_tpu.networks.chunks import map_chunks
 from blade_tpu.networks.dense import linear
 from blade_tpu.networks.kernels import Kernels
 from blade_tpu.networks.precision import compute_dtype, run_in
+from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, EnvSpec, Tree
 
 _SMALLEST_NATURE_IMAGE = 36
@@ -74,7 +75,6 @@ class Encoder:
 
     def __init__(self, config: Config, spec: EnvSpec, platform: str) -> None:
         self._spec, self._dtype = spec, compute_dtype(config, platform)
-        self._standardises = config.latent_norm == "layer"
         kernels = kernel_sets.for_platform(platform)
         self._chunk = _CHUNK_FRAMES.get(config.torso) if kernels.chunked else None
 
@@ -86,10 +86,8 @@ class Encoder:
                 return jax.nn.relu(linear("hidden", hk.Flatten()(x), config.mlp_size))
             return hk.Flatten()((_resnet if config.torso == "resnet" else Nature())(x, kernels))
 
-        self._torso = hk.without_apply_rng(hk.transform(torso))
-        self._projection = hk.without_apply_rng(
-            hk.transform(lambda x: linear("latent", x, config.latent_size))
-        )
+        self._torso = network(torso)
+        self._projection = network(lambda x: linear("latent", x, config.latent_size))
 
     def init(self, key: Array) -> Tree:
         torso_key, projection_key = jax.random.split(key)
@@ -108,5 +106,4 @@ class Encoder:
             flat = map_chunks(lambda x: self._torso.apply(params["torso"], x), frames, self._chunk)
             return self._projection.apply(params["projection"], flat)
 
-        latent = run_in(self._dtype, encode, params, frames).reshape(*leading, -1)
-        return jax.nn.standardize(latent, algorithm="stable") if self._standardises else latent
+        return run_in(self._dtype, encode, params, frames).reshape(*leading, -1)

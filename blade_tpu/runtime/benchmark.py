@@ -66,7 +66,9 @@ def flops_per_step(config: Config, spec: EnvSpec, acting: bool) -> float:
     """XLA's count for the plain kernels, so that recomputation earns no credit."""
     plain = setup.build_learner(config, "plain", spec)
     state, batch = jax.eval_shape(plain.init, seeds.learner_key(0)), _synthetic_batch(config, spec)
-    work = [(jax.vmap(plain.update, None, axis_name=AXIS, axis_size=1), (state, batch))]
+    work: list[tuple[Any, Any]] = [
+        (jax.vmap(plain.update, None, axis_name=AXIS, axis_size=1), (state, batch))
+    ]
     if acting:
         inputs = batch.history, batch.steps.observation, batch.previous_action, batch.steps.first
         work.append((plain.agent.unroll, (state.target_params, *inputs)))

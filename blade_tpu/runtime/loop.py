@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from concurrent import futures
@@ -145,7 +146,7 @@ class _Loop:
                 self._save()
                 saved = time.monotonic()
             if finished or signal_number:
-                hosts.from_leader(lambda: self.recorder and self.recorder.raise_errors(wait=True))
+                hosts.from_leader(functools.partial(self._raise_errors, wait=True))
                 return Outcome(trainer.step * config.frames_per_update, signal_number)
 
     def _seconds(self) -> float:
@@ -158,12 +159,15 @@ class _Loop:
         per_update = self.tally.config.frames_per_update
         return -(-(after * per_update // interval + 1) * interval // per_update)
 
+    def _raise_errors(self, wait: bool = False) -> None:
+        if self.recorder:
+            self.recorder.raise_errors(wait)
+
     def _advance(self, count: int) -> None:
-        raise_errors = self.recorder.raise_errors if self.recorder else lambda: None
         first = self.trainer.step + 1
-        for step, report in enumerate(self.trainer.advance(count, raise_errors), start=first):
+        for step, report in enumerate(self.trainer.advance(count, self._raise_errors), start=first):
             self.tally.add(report, step)
-        raise_errors()
+        self._raise_errors()
         if self.recorder:
             self.recorder.bar.move_to(self.trainer.step * self.tally.config.frames_per_update)
 

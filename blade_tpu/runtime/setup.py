@@ -62,19 +62,25 @@ def start_devices(config: Config) -> Devices:
             raise InputError(f"--{differing[0]} differs between the hosts. Give all the same.")
 
     local = jax.local_devices()
-    by_default = 0 if config.kind == "maze" or config.learner_devices else len(local) // 2
-    learners = config.learner_devices or len(local) - (config.actor_devices or by_default)
-    if learners < 1 or learners + config.actor_devices > len(local):
-        raise InputError(
-            f"--learner_devices={config.learner_devices} and --actor_devices="
-            f"{config.actor_devices} need more than this host's {len(local)}. Lower them."
-        )
-    _check_batch(config, learners)
+    learners = learners_per_host(config, len(local))
     all_learners = [
         device for host in range(config.num_hosts) for device in jax.local_devices(host)[:learners]
     ]
     actors = local[learners:][: config.actor_devices or None] or local[:1]
     return Devices(tuple(all_learners), tuple(actors))
+
+
+def learners_per_host(config: Config, devices: int) -> int:
+    """By default half of a host's devices act, as in the paper. The maze needs no actors."""
+    actors = config.actor_devices or (0 if config.kind == "maze" else devices // 2)
+    learners = config.learner_devices or devices - actors
+    if learners < 1 or learners + config.actor_devices > devices:
+        raise InputError(
+            f"--learner_devices={config.learner_devices} and --actor_devices="
+            f"{config.actor_devices} need more than the host's {devices} devices. Lower them."
+        )
+    _check_batch(config, learners)
+    return learners
 
 
 def with_num_envs(config: Config, devices: Devices) -> Config:
@@ -96,7 +102,9 @@ def _check_batch(config: Config, learners_per_host: int) -> None:
 
 def _provide_cpu_devices(count: int) -> None:
     """A CPU shows as many devices as the flags ask for, unless the user has set their number."""
-    chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.getenv("XLA_FLAGS", "")
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.getenv(
+        "XLA_FLAGS", ""
+    )
     if count > 1 and not chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started. The count is checked later.
             jax.config.update("jax_num_cpu_devices", count)

@@ -56,10 +56,8 @@ def grid(axes: Mapping[str, Sequence[Any]]) -> list[Settings]:
 
 
 def _learns_from_nothing(point: Settings) -> bool:
-    return (
-        point.get("method") == "none"
-        and Config(**point | {"method": "blade"}).regime == "intrinsic"
-    )
+    others = {name: value for name, value in point.items() if name != "method"}
+    return point.get("method") == "none" and Config(**others).regime == "intrinsic"
 
 
 def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:

@@ -47,7 +47,7 @@ class Tally:
                 sums[name] = sums.get(name, 0.0) + float(value)
         self.updates += 1
         old = self.totals  # Never changed in place: a save in the background may hold it.
-        is_new = np.asarray(report.rooms) & (old["first_visit"] < 0)
+        is_new = (np.asarray(report.rooms) > 0) & (old["first_visit"] < 0)
         self.totals = {
             "visits": old["visits"] + np.asarray(report.visits, np.int64),
             "reward_by_place": old["reward_by_place"] + np.asarray(report.reward_by_place),

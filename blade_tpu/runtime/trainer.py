@@ -1,8 +1,8 @@
 """The state on the devices, and the updates that move it. It knows nothing of files."""
 
-import time
 from collections.abc import Callable
 from concurrent import futures
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,7 +36,6 @@ class Trainer:
         self.state: LearnerState = devices.replicate(state)
         self.update = devices.pmap(learner.update, donate=0)
         self.collector = self._make_collector(saved)
-        self.collect_seconds = 0.0
         self._fetcher = futures.ThreadPoolExecutor(1, "fetch")
 
     def advance(self, count: int, raise_errors: Callable[[], None] = lambda: None) -> list[Report]:
@@ -44,11 +43,10 @@ class Trainer:
 
         While it waits, it raises the errors of the actors, and calls `raise_errors`.
         """
-        queued, lags = [], []
+        queued: list[Report] = []
+        lags: list[Any] = []
         for _ in range(count):
-            started = time.perf_counter()
             batch, lag = self.collector.collect(self.state.target_params, self.step)
-            self.collect_seconds += time.perf_counter() - started
             self.state, report = self.update(self.state, batch)
             self.step += 1
             queued.append(report)

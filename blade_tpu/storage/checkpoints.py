@@ -23,6 +23,7 @@ Arrays = Mapping[str, np.ndarray]
 FOLDER = "checkpoints"
 DAMAGED = "damaged_checkpoints"
 _DIGEST = "sha256"
+_COMMIT_MARK = "commit_success.txt"
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:
@@ -71,7 +72,7 @@ def _entries(workdir: epath.Path) -> list[epath.Path]:
 def _newest_first(workdir: epath.Path) -> list[epath.Path]:
     """Finished checkpoints. Orbax renames a local one when done, and marks one in a bucket."""
     numbered = (path for path in _entries(workdir) if path.name.isdigit())
-    done = (p for p in numbered if not files.is_remote(p) or ocp.utils.is_checkpoint_finalized(p))
+    done = (p for p in numbered if not files.is_remote(p) or (p / _COMMIT_MARK).exists())
     return sorted(done, key=lambda path: -int(path.name))
 
 
