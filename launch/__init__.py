@@ -1,0 +1,1 @@
+"""The Cloud TPU launcher. `tpu.sh` starts it."""

@@ -1,0 +1,138 @@
+"""What to run and what to send along, all checked before anything costs money."""
+
+import dataclasses
+import io
+import pathlib
+import re
+import tarfile
+import time
+from collections.abc import Sequence
+
+from blade_tpu import typed_files
+from blade_tpu.cli import flags, sweep, train
+from blade_tpu.config import Config
+from blade_tpu.errors import InputError
+from launch.worker import CODE
+
+ROOT = pathlib.Path(__file__).resolve().parents[1]
+_SET_BY_LAUNCHER = ("platform", "num_hosts", "coordinator", "host_index")
+_CORES_PER_HOST = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    runtime: str
+    hosts: int
+    cores_per_host: int
+    platform: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A checked command.
+
+    Attributes:
+        arguments: Of `blade`, with flagfiles expanded.
+        workdir: Where the results go.
+        inputs: The user's maze and plugin files, by their name in the archive.
+    """
+
+    arguments: list[str]
+    workdir: str
+    inputs: dict[str, pathlib.Path]
+
+
+def hardware(
+    kind: str, runtime: str | None, hosts: int | None, cores: int | None, platform: str
+) -> Hardware:
+    if known := re.fullmatch(r"v[23]-(\d+)", kind):
+        size = int(known[1])
+        if size not in (8, 32, 64, 128, 256, 512, 1024, 2048):
+            raise InputError(
+                f"--type={kind} does not exist. Use v2-8, v3-8, or a pod such as v3-32."
+            )
+        runtime = runtime or "tpu-ubuntu2204-base"
+        return Hardware(
+            runtime, hosts or size // _CORES_PER_HOST, cores or _CORES_PER_HOST, platform
+        )
+    if not (re.fullmatch(r"v\w+-\d+", kind) and runtime):
+        raise InputError(
+            f"--type={kind} is not a v2 or v3 type. For another generation, name its --runtime."
+        )
+    return Hardware(runtime, hosts or 1, cores or 4, platform)
+
+
+def checked(command: Sequence[str], machine: Hardware) -> Job:
+    from blade_tpu.runtime import setup
+    from blade_tpu.runtime.sweep import grid
+
+    if not command or command[0] not in ("train", "sweep"):
+        raise InputError("Name the job after --, as in: -- train --workdir=gs://BUCKET/RUN")
+    arguments = flags.expand_flagfiles(command[1:])
+    values = flags.parse(train.OPTIONS if command[0] == "train" else sweep.OPTIONS, arguments)
+    for name in _SET_BY_LAUNCHER:
+        if values[name] is not None:
+            raise InputError(f"--{name} is set by the launcher. Leave it out of the job's flags.")
+    if values.get("jobs", 1) > 1:
+        raise InputError("--jobs must be 1: one process at a time holds a TPU. Use --shard.")
+    points = [flags.settings_in(values)] if command[0] == "train" else grid(flags.axes_in(values))
+    for point in points:
+        config = setup.checked(Config(**point, num_hosts=machine.hosts))
+        setup.learners_per_host(config, machine.cores_per_host)
+
+    inputs: dict[str, pathlib.Path] = {}
+    for name in ("maze_file", "plugin"):
+        typed = dict.fromkeys(point[name] for point in points if name in point)
+        paths = {text: pathlib.Path(text).expanduser() for text in typed}
+        sent = {
+            text: f"inputs/{name}/{index}/{path.name}"
+            for index, (text, path) in enumerate(paths.items())
+            if path.is_file()
+        }
+        inputs |= {there: paths[text] for text, there in sent.items()}
+        if sent:  # The last value of a flag wins.
+            arguments.append(
+                f"--{name}=" + ",".join(f"{CODE}/{sent[t]}" if t in sent else t for t in typed)
+            )
+    arguments += [f"--platform={machine.platform}", f"--num_hosts={machine.hosts}"]
+    return Job([command[0], *arguments], values["workdir"], inputs)
+
+
+def requirements(path: pathlib.Path, jax_version: str | None) -> list[str]:
+    """The file's lines with its includes. `jax[...]` brings a jaxlib of its own version."""
+
+    def read(path: pathlib.Path) -> list[str]:
+        lines = [line.strip() for _, line in typed_files.read_lines(path, "--requirements")]
+        return [
+            part
+            for line in lines
+            for part in (read(path.parent / line[3:].strip()) if line.startswith("-r ") else [line])
+        ]
+
+    lines = [line for line in read(path) if not line.startswith("#")]
+    with_extra = next((line for line in lines if line.startswith("jax[")), None)
+    if with_extra is None:
+        if jax_version:
+            raise InputError(f"--jax_version needs a line such as jax[tpu] in {path}.")
+        return lines
+    jax = f"{with_extra.split(']')[0]}]=={jax_version}" if jax_version else with_extra
+    return [jax, *(line for line in lines if not re.match(r"jax(lib)?\b(?![-_])", line))]
+
+
+def archive(job: Job, packages: Sequence[str]) -> bytes:
+    """Only the code and the job's own files, so that no stray credential is uploaded."""
+    code = [
+        *ROOT.glob("blade_tpu/**/*.py"),
+        *ROOT.glob("blade_tpu/envs/mazes/*.txt"),
+        ROOT / "launch/worker.py",
+    ]
+    paths = {str(path.relative_to(ROOT)): path for path in code} | job.inputs
+    contents = {name: path.read_bytes() for name, path in paths.items()}
+    contents["requirements.txt"] = "".join(f"{line}\n" for line in packages).encode()
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
+        for name, content in contents.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mtime = len(content), time.time()
+            tar.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()

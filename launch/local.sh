@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs blade from this checkout, and first makes .venv if it is missing or out of date.
+#   launch/local.sh demo|train|sweep|evaluate|plot|bench [FLAGS]
+#   launch/local.sh test [PYTEST FLAGS]
+#   launch/local.sh python [ARGUMENTS]
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/.venv
+
+if ! cmp -s "$root/requirements.txt" "$venv/installed.txt"; then
+  if [[ ! -x $venv/bin/pip ]]; then
+    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} ""; do
+      if [[ -z $python ]]; then
+        echo "blade needs Python 3.11 or newer. Install it, or name it in PYTHON." >&2
+        exit 2
+      fi
+      "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+    done
+    "$python" -m venv "$venv"
+  fi
+  echo "Installing into $venv. This takes a minute or two, once." >&2
+  "$venv/bin/python" -m pip install --quiet --requirement "$root/requirements.txt" >&2
+  cp "$root/requirements.txt" "$venv/installed.txt"
+fi
+
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
+case ${1:-} in
+  test) cd "$root" && exec "$venv/bin/python" -m pytest --numprocesses=2 "${@:2}" ;;
+  python) exec "$venv/bin/python" "${@:2}" ;;
+  *) exec "$venv/bin/python" -m blade_tpu "$@" ;;
+esac
