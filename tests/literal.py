@@ -30,12 +30,16 @@ def encode(params, observation):
     return layer(p, "latent", relu(layer(p, "hidden", observation.ravel() / 255)))
 
 
-def gru(p, state, inputs):
+def layer_norm(x):
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-5)
+
+
+def gru(p, state, inputs, norm=lambda x: x):
     size = len(state)
     projected = layer(p, "input", inputs)
-    gates = 1 / (1 + np.exp(-(projected[: 2 * size] + state @ p["gate_w"])))
+    gates = 1 / (1 + np.exp(-norm(projected[: 2 * size] + state @ p["gate_w"])))
     update, reset = gates[:size], gates[size:]
-    candidate = np.tanh(projected[2 * size :] + (reset * state) @ p["candidate_w"])
+    candidate = np.tanh(norm(projected[2 * size :] + (reset * state) @ p["candidate_w"]))
     return (1 - update) * state + update * candidate
 
 
@@ -55,7 +59,7 @@ def histories(agent_params, batch):
         for t in range(len(result)):
             latent = encode(agent_params["encoder"], steps.observation[t, j])
             inputs = np.concatenate([latent, p["embeddings"][batch.previous_action[t, j]]])
-            result[t, j] = state = gru(p, state * (not steps.first[t, j]), inputs)
+            result[t, j] = state = gru(p, state * (not steps.first[t, j]), inputs, layer_norm)
     return result
 
 

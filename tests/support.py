@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import itertools
 import pathlib
+import socket
 import subprocess
 import sys
 import time
 
 import jax
 import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import Config
@@ -151,14 +154,13 @@ def train_arguments(workdir, **settings):
     return ["train", f"--workdir={workdir}", *as_flags(TINY | {"learner_devices": 1} | settings)]
 
 
-def start_blade(arguments, **options):
+def start_blade(arguments):
     return subprocess.Popen(
         [sys.executable, "-m", "blade_tpu", *arguments],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        **options,
     )
 
 
@@ -170,13 +172,30 @@ def finish(process, timeout=180):
     return process.returncode, output
 
 
-def wait_until(condition, process, timeout=180):
+def wait_until(condition, process=None, timeout=180):
     deadline = time.monotonic() + timeout
     while not condition():
-        if process.poll() is not None or time.monotonic() > deadline:
-            process.kill()
-            raise AssertionError(process.communicate()[0])
+        if time.monotonic() > deadline or (process and process.poll() is not None):
+            raise AssertionError(finish(process, 1)[1] if process else "Timed out.")
         time.sleep(0.02)
+
+
+def loopback_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def assert_rows_advance(workdir):
+    """Rows are whole and go forward, and TensorBoard holds the same."""
+    assert (workdir / "metrics.jsonl").read_text().endswith("\n")
+    logged = rows(workdir)
+    for before, after in itertools.pairwise(logged):
+        assert before["frames"] < after["frames"]
+        assert before["seconds"] < after["seconds"]
+    events = EventAccumulator(str(workdir)).Reload().Scalars("total_loss")
+    assert [event.step for event in events] == [row["frames"] for row in logged]
+    assert_close([event.value for event in events], [row["total_loss"] for row in logged])
 
 
 def saved_steps(workdir):

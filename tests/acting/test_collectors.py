@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -57,7 +58,7 @@ def test_the_learner_reproduces_the_actors_logits_across_sequences_and_episodes(
         return agent.logits(params, agent.unroll(params, *inputs).history[:-1])
 
     assert batches[1].steps.first[1:-1].any()
-    for before, batch in zip(batches, batches[1:], strict=False):
+    for before, batch in itertools.pairwise(batches):
         assert batch.logits.std(0).min() > 1e-4
         assert_close(replay(batch), batch.logits)
         last = jax.tree.map(lambda x: x[-1], (before.steps, before.previous_action))

@@ -1,0 +1,48 @@
+"""Prints the maze's results as a Markdown table, with one figure for each seed.
+
+    launch/local.sh python experiments/maze_windows.py runs/figure3
+
+Each figure is about the share of episodes that pass every door. "First" is the end of the first
+250k-step window in which it reaches 15%, "best" is its highest window in the run's second half,
+and "late" is the share over the last 500k steps.
+"""
+
+import collections
+import sys
+
+from blade_tpu.analysis import runs
+from blade_tpu.storage import files
+
+WINDOW = 250_000
+
+
+def figures(run: runs.Run) -> tuple[str, str, str]:
+    # A row ends with the first update at or past a multiple of --log_frames.
+    def rate(after: int, until: int) -> float:
+        slack = run.config.frames_per_update - 1
+        return run.mean("all_rooms_rate", after + slack, until + slack)
+
+    length = run.frames // WINDOW * WINDOW
+    windows = {end: rate(end - WINDOW, end) for end in range(WINDOW, length + 1, WINDOW)}
+    first = next((f"{end / 1e6:g}M" for end, share in windows.items() if share >= 0.15), "never")
+    best = max(share for end, share in windows.items() if end > length / 2)
+    return first, f"{100 * best:.1f}", f"{100 * rate(length - 2 * WINDOW, length):.1f}"
+
+
+def main(workdir: str) -> None:
+    found = [
+        run for run in runs.find(files.folder_path(workdir)) if run.frames >= run.config.frames
+    ]
+    titles = runs.world_titles([run.config for run in found])
+    by_title = collections.defaultdict(list)
+    for run in sorted(found, key=lambda run: run.config.seed):
+        by_title[titles[runs.world(run.config)]].append(run)
+    print("| World | Method | First | Best, % | Late, % |\n|---|---|---|---|---|")
+    for title, members in by_title.items():
+        for group in runs.group(members):
+            columns = (", ".join(column) for column in zip(*map(figures, group.runs), strict=True))
+            print(f"| {title} | {group.label} | {' | '.join(columns)} |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
