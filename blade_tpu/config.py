@@ -44,7 +44,7 @@ def setting(
         rule: What a number must satisfy.
         choices: What a word may be.
         may_change: Whether it leaves the experiment the same, and so may differ on a resume.
-        **by_case: Its default for a kind of environment (`maze`, `gym`) or for a torso.
+        **by_case: Its default for a kind of environment (`maze`, `gym`), a torso or a method.
     """
     metadata = {
         "section": section,
@@ -66,8 +66,8 @@ class Config:
     env: str = setting(
         "Experiment", "maze, an Atari game such as MontezumaRevenge, or gym:ID.", "maze")
     method: str = setting(
-        "Experiment", "blade, byol_explore, rnd, icm, none, or a name that --plugin registers.",
-        "blade")
+        "Experiment", "blade, blade_plus, byol_explore, rnd, icm, none, or a name that --plugin "
+        "registers.", "blade")
     regime: str = setting(
         "Experiment", "Learn from the game's reward and curiosity, or from curiosity alone.",
         "mixed", choices=REGIMES, maze="intrinsic")
@@ -133,6 +133,15 @@ class Config:
     noise_beta: float = setting(
         "Exploration", "Strength of one level of BLaDE's noise (beta).", 0.05,
         Rule(lambda value: 0 < value < 1, "between 0 and 1"))
+    denoiser_output: str = setting(
+        "Exploration", "What BLaDE's denoiser predicts.", "noise", choices=("noise", "latent"),
+        blade_plus="latent")
+    episodic_memory: int = setting(
+        "Exploration", "Latents that each environment keeps for episodic damping. 0 turns it off.",
+        0, NOT_NEGATIVE, blade_plus=256)
+    episodic_bandwidth: float = setting(
+        "Exploration", "Damping's h, as a share of the mean squared distance between latents.",
+        0.05, POSITIVE)
     ema_rate: float = setting(
         "Exploration", "Share of the target encoder that each update keeps.", 0.99, FRACTION)
     world_model_weight: float = setting(
@@ -206,13 +215,18 @@ class Config:
         "Records", "Episodes in an evaluation.", 10, POSITIVE, may_change=True)
     # fmt: on
 
+    # Whose defaults were filled in. `dataclasses.replace` carries it along with them.
+    _cases: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is None:
-                by_case = field.metadata["by_case"]
-                value = by_case.get(self.torso, by_case.get(self.kind, field.metadata["default"]))
-            object.__setattr__(self, field.name, _checked(field, value))
+        torso = self.torso or _default(FIELDS["torso"], (self.kind,))
+        cases = (self.method, torso, self.kind)
+        for name, field in FIELDS.items():
+            value, default = getattr(self, name), _default(field, cases)
+            if self._cases and value == _default(field, self._cases) != default:
+                raise InputError(f"{name}={value} is the old config's default. Make a new Config.")
+            object.__setattr__(self, name, _checked(field, default if value is None else value))
+        object.__setattr__(self, "_cases", cases)
         for holds, message in self._joint_rules():
             if not holds:
                 raise InputError(message)
@@ -265,7 +279,12 @@ class Config:
         ]
 
 
-FIELDS = {field.name: field for field in dataclasses.fields(Config)}
+FIELDS = {field.name: field for field in dataclasses.fields(Config) if field.metadata}
+
+
+def _default(field: dataclasses.Field[Any], cases: tuple[str, ...]) -> Any:
+    by_case = field.metadata["by_case"]
+    return next((by_case[case] for case in cases if case in by_case), field.metadata["default"])
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -135,12 +135,14 @@ class Curiosity(struct.PyTreeNode):
         losses: Weighted scalar losses, which the learner adds up. Names end in `_loss`.
         state: The explorer's state after this batch.
         metrics: Further scalars to log.
+        latents: What episodic damping compares, [T + 1, B, N]. By default, `Features.latent`.
     """
 
     reward: Array
     losses: Scalars
     state: Tree
     metrics: Scalars = dataclasses.field(default_factory=dict)
+    latents: Array | None = None
 
 
 class Explorer(Protocol):

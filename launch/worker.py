@@ -138,16 +138,17 @@ def status() -> None:
 
 def stop() -> None:
     """Asks the job to save and exit, and kills it only if it does not."""
-    deadline = time.monotonic() + _STOP_SECONDS
+    deadline, asked = time.monotonic() + _STOP_SECONDS, False
     while _is_running():
         _STOPPED.touch()
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # Starting, or just gone.
             pid = int(_PID.read_text())
-            if time.monotonic() < deadline:
+            if not asked:
                 os.kill(pid, signal.SIGTERM)
-            else:
+                asked = True
+            elif time.monotonic() > deadline:
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
-        time.sleep(0.5)
+        time.sleep(0.2)
 
 
 if __name__ == "__main__":

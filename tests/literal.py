@@ -94,8 +94,10 @@ def denoised(config, p, context, target, level, noise):
     noisy = np.sqrt(alpha) * target + np.sqrt(1 - alpha) * noise
     inputs = np.concatenate([context, noisy, np.eye(config.noise_levels)[level - 1]])
     weights = np.concatenate([p["context_w"], p["noisy_w"], p["embeddings"]])
-    predicted_noise = predictor_tail(p, inputs @ weights + p["context_b"])
-    return (noisy - np.sqrt(1 - alpha) * predicted_noise) / np.sqrt(alpha)
+    output = predictor_tail(p, inputs @ weights + p["context_b"])
+    if config.denoiser_output == "latent":
+        return output
+    return (noisy - np.sqrt(1 - alpha) * output) / np.sqrt(alpha)
 
 
 def lambda_returns(config, reward, value, steps):

@@ -14,6 +14,7 @@ from blade_tpu.analysis.runs import Group, Run
 
 _COLOURS = {
     "blade": "#0072b2",
+    "blade_plus": "#56b4e9",
     "byol_explore": "#d55e00",
     "rnd": "#009e73",
     "icm": "#cc79a7",

@@ -37,6 +37,9 @@ def learning_curves(title: str, groups: Sequence[Group]) -> Figure:
     for axes, (regime, members) in zip(all_axes, panels.items(), strict=True):
         curves.draw(axes, members, curves.key_metric(members))
         axes.set_title(f"{regime.capitalize()} regime")
+    if len(all_axes) == 2 and all_axes[0].get_ylabel() == all_axes[1].get_ylabel():
+        all_axes[1].sharey(all_axes[0])
+        all_axes[0].autoscale(axis="y")
     figure.suptitle(title)
     return figure
 
@@ -73,7 +76,7 @@ def maze_story(groups: Sequence[Group]) -> Figure:
     top, bottom = figure.subfigures(2, 1, squeeze=False).flat
     maze_axes, *map_axes = top.subplots(1, len(groups) + 1)
     maps.draw_maze(maze_axes, groups[0])
-    maze_axes.set_title("The maze. The red door moves at random")
+    maze_axes.set_title("The red door moves at random")
     for axes, group in zip(map_axes, groups, strict=True):
         maps.draw_visits(axes, group)
         axes.set_title(f"Where {group.label} spent its time")

@@ -33,13 +33,25 @@ def _heat(axes: Axes, group: Group, values: np.ndarray, norm: colors.Normalize, 
 def draw_visits(axes: Axes, group: Group) -> None:
     visits = group.totals("visits").sum(0)
     share = np.where(visits > 0, visits / visits.sum(), np.nan)
-    _heat(axes, group, share, colors.LogNorm(1e-5, 1), "Share of all steps")
+    _heat(
+        axes,
+        group,
+        share,
+        colors.LogNorm(0.05 / visits.size, min(30 / visits.size, 1)),
+        "Share of all steps",
+    )
 
 
 def draw_rewards(axes: Axes, group: Group) -> None:
     visits = group.totals("visits").sum(0)
     mean = group.totals("reward_by_place").sum(0) / np.where(visits > 0, visits, np.nan)
-    _heat(axes, group, mean, colors.Normalize(0), "Mean intrinsic reward, normalised")
+    _heat(
+        axes,
+        group,
+        mean,
+        colors.Normalize(0, np.nanmax(mean) or 1),
+        "Mean intrinsic reward, normalised",
+    )
 
 
 def draw_pyramid(axes: Axes, group: Group, frames: int) -> None:

@@ -100,7 +100,11 @@ def find(workdir: epath.Path) -> list[Run]:
     """The runs in or below `workdir` that have logged a row."""
     found = []
     for folder in _run_folders(workdir, _DEEPEST):
-        run = read(folder, "/".join(folder.parts[len(workdir.parts) :]))
+        try:
+            run = read(folder, "/".join(folder.parts[len(workdir.parts) :]))
+        except InputError as error:
+            log.warning("Leaving out %s: %s", folder, error)
+            continue
         if len(run.columns["frames"]):
             found.append(run)
         else:
@@ -139,7 +143,9 @@ def group(runs: Iterable[Run]) -> list[Group]:
     def deviates(config: Config, name: str) -> bool:
         if name == "num_envs":
             return config.num_envs != config.batch_size
-        defaults = Config(env=config.env, torso=config.torso if name != "torso" else None)  # type: ignore[arg-type]
+        defaults = Config(
+            **{x: getattr(config, x) for x in {"env", "method", "regime", "torso"} - {name}}
+        )
         return bool(getattr(config, name) != getattr(defaults, name))
 
     def label(config: Config) -> str:

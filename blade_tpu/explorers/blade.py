@@ -96,6 +96,8 @@ class Blade(WorldModel):
         """Noises the target by equation 1, and reconstructs it by equation 3."""
         kept = jnp.exp(level * math.log1p(-self.config.noise_beta))[..., None]
         noisy = jnp.sqrt(kept) * target + jnp.sqrt(1 - kept) * noise
-        predicted_noise = run_in(self.dtype, self._denoise.apply, params, term, noisy, level)
+        output = run_in(self.dtype, self._denoise.apply, params, term, noisy, level)
+        if self.config.denoiser_output == "latent":
+            return prediction_error(output, target)
         # Equation 3's division by sqrt(kept) is left out: the error ignores length.
-        return prediction_error(noisy - jnp.sqrt(1 - kept) * predicted_noise, target)
+        return prediction_error(noisy - jnp.sqrt(1 - kept) * output, target)

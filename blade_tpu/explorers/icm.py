@@ -56,7 +56,7 @@ class Icm:
             "inverse_loss": jnp.mean(surprise * batch.valid),
             "forward_loss": jnp.mean(error * batch.valid),
         }
-        return Curiosity(error, losses, state)
+        return Curiosity(error, losses, state, latents=frozen)
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
         return state

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from blade_tpu.config import Config
 from blade_tpu.errors import InputError, suggestion
-from blade_tpu.explorers import blade, byol_explore, icm, none, rnd
+from blade_tpu.explorers import blade, byol_explore, damping, icm, none, rnd
 from blade_tpu.networks.agent import Agent
 from blade_tpu.types import Explorer
 
@@ -15,6 +15,7 @@ Factory = Callable[[Agent], Explorer]
 
 BUILT_IN: dict[str, Factory] = {
     "blade": blade.Blade,
+    "blade_plus": blade.Blade,  # With other defaults: see config.py.
     "byol_explore": byol_explore.ByolExplore,
     "rnd": rnd.Rnd,
     "icm": icm.Icm,
@@ -50,4 +51,5 @@ def find(config: Config) -> Factory:
 
 
 def build(agent: Agent) -> Explorer:
-    return find(agent.config)(agent)
+    method = find(agent.config)(agent)
+    return damping.Damped(agent.config, method) if agent.config.episodic_memory else method

@@ -28,7 +28,7 @@ class Rnd:
         """The loss covers every observation. Transition t is scored on observation t + 1."""
         fixed = self._encoder.apply(jax.lax.stop_gradient(state), batch.steps.observation)
         error = squared_error(self._encoder.apply(params, batch.steps.observation), fixed)
-        return Curiosity(error[1:], {"rnd_loss": error.mean()}, state)
+        return Curiosity(error[1:], {"rnd_loss": error.mean()}, state, latents=fixed)
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
         return state

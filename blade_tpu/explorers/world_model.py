@@ -110,6 +110,7 @@ class WorldModel(abc.ABC):
             losses={"world_model_loss": self.config.world_model_weight * loss},
             state=state,
             metrics={"target_latent_spread": spread(target)},
+            latents=target,
         )
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:

@@ -50,9 +50,8 @@ def gather(value: T) -> list[T]:
         return [value]
     payload = np.frombuffer(pickle.dumps(value), np.uint8)
     longest = int(multihost_utils.process_allgather(np.int32(len(payload))).max())
-    padded = np.pad(
-        payload, (0, 2 ** longest.bit_length() - len(payload))
-    )  # Few shapes to compile.
+    size = 2 ** longest.bit_length()  # Few shapes to compile.
+    padded = np.pad(payload, (0, size - len(payload)))
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
@@ -63,7 +62,11 @@ def from_leader(work: Callable[[], T]) -> T:
         outcome = work() if is_leader() else None
     except (InputError, RunError) as error:
         outcome = error
-    outcome = gather(outcome)[0]
+    if jax.process_count() > 1:  # Not `gather`: a checkpoint times the hosts would fill a device.
+        payload = np.frombuffer(pickle.dumps(outcome), np.uint8)
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(payload))))
+        shared = multihost_utils.broadcast_one_to_all(np.pad(payload, (0, size))[:size])
+        outcome = pickle.loads(shared.astype(np.uint8).tobytes())
     if isinstance(outcome, InputError | RunError):
         raise outcome
     return outcome  # type: ignore[return-value]

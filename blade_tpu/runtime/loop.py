@@ -63,18 +63,15 @@ def train(config: Config, workdir: str | os.PathLike[str]) -> Outcome:
         config = dataclasses.replace(requested, num_envs=config.num_envs)
         step = int(saved["learner.step"]) if saved else 0
         frames = step * config.frames_per_update
-        learner = setup.build_learner(config, devices.platform)
-        tally = Tally.start(config, learner.agent.spec, saved)
-        recorder = None
-        if hosts.is_leader():
-            if frames < config.frames:
-                run_folder.write_config(folder, config)
-                log.info(_opening_line(config, devices, frames))
-            recorder = Recorder(folder, config, tally.progress(step))
-            stack.callback(recorder.close)
         if frames >= config.frames:
             log.info("The run in %s is already finished, at %s frames.", folder, f"{frames:,}")
             return Outcome(frames)
+        learner = setup.build_learner(config, devices.platform)
+        tally, recorder = Tally.start(config, learner.agent.spec, saved), None
+        if hosts.is_leader():
+            log.info(_opening_line(config, devices, frames))
+            recorder = Recorder(folder, config, tally.progress(step))
+            stack.callback(recorder.close)
         trainer = stack.enter_context(contextlib.closing(Trainer(learner, devices, saved)))
         watch = stack.enter_context(Stopwatch().listening())
         began -= float(saved["seconds"]) if saved else 0

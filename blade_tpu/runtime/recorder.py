@@ -22,6 +22,7 @@ class Recorder:
         self._thread = futures.ThreadPoolExecutor(1, "recorder")
         self._jobs: collections.deque[futures.Future[None]] = collections.deque()
         step = progress["learner_steps"]
+        run_folder.write_config(workdir, config)
         checkpoints.remove_unfinished(workdir)
         self._log = metrics.MetricsLog(workdir, step)
         if step:

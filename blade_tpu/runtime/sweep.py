@@ -127,8 +127,8 @@ def run(jobs: Sequence[Job], at_once: int) -> int:
 
         statuses = [threads.submit(train, job) for job in waiting]
         while futures.wait(statuses, timeout=0.2).not_done:
-            for process in processes if stop.is_set() else []:
-                process.terminate()
+            while stop.is_set() and processes:
+                processes.pop().terminate()
     if stop.is_set():
         log.info("Interrupted. The same command continues the sweep.")
         return 128 + stop.signal_number

@@ -52,6 +52,7 @@ class TrainedRun:
         self.learner, self.state, self.config = learner, jax.device_put(state), learner.config
         self.spec, self.step = learner.agent.spec, int(state.step)
         self.evaluator = Evaluator(learner.agent, jax.local_devices()[0])
+        self._curiosity = jax.jit(functools.partial(_curiosity, learner))
 
     def policy(self, count: int = 1, seed: int = 0) -> Policy:
         """The network that acts in training, for `count` environments."""
@@ -69,11 +70,11 @@ class TrainedRun:
         """
         screens: list[np.ndarray] = []
         deviation = float(self.state.reward_moments["intrinsic"].deviation)
-        for batch in self.evaluator.sequences(
-            self.state.target_params, 1, self.step, None, screens
-        ):
+        state = self.state
+        for batch in self.evaluator.sequences(state.target_params, 1, self.step, None, screens):
+            rewards, state = self._curiosity(state, batch)
             steps = jax.tree.map(lambda x: np.asarray(x)[:, 0], batch.steps)
-            for t, reward in enumerate(self.intrinsic_reward(batch)[:, 0] / deviation):
+            for t, reward in enumerate(np.asarray(rewards)[:, 0] / deviation):
                 yield screens[t], steps.observation[t], float(reward), float(steps.score[t + 1])
                 if steps.last[t + 1]:
                     return
@@ -101,12 +102,8 @@ class TrainedRun:
         starts = np.broadcast_to(first, (length + 1, count)) != 0
         starts[0] = True
         previous_action = np.where(starts, NOOP, np.pad(actions, [(1, 0), (0, 0)]))
-        return self.intrinsic_reward(
-            Batch.of(self.config.history_size, self.spec, frames, previous_action, starts)
-        )
-
-    def intrinsic_reward(self, batch: Batch) -> np.ndarray:
-        return np.asarray(self._reward(self.state, batch))[0]
+        batch = Batch.of(self.config.history_size, self.spec, frames, previous_action, starts)
+        return np.asarray(self._curiosity(self.state, batch)[0])
 
     def checked(self, observations: ArrayLike, leading: tuple[int, ...]) -> np.ndarray:
         """Grey images may leave out their channel axis."""
@@ -117,12 +114,12 @@ class TrainedRun:
             raise InputError(f"observations must be uint8 images, got {array.dtype}.")
         return array.reshape(shape).astype(self.spec.observation_dtype)
 
-    @functools.cached_property
-    def _reward(self) -> Any:
-        def reward(state: LearnerState, batch: Batch) -> Array:
-            return self.learner.curiosity(state.params, state, batch)[1].reward
 
-        return jax.jit(jax.vmap(reward, None, axis_name=AXIS, axis_size=1))
+def _curiosity(learner: Learner, state: LearnerState, batch: Batch) -> tuple[Array, LearnerState]:
+    """Raw rewards, and the state with which to score what follows. Nothing is trained."""
+    on_one_device = jax.vmap(learner.curiosity, None, axis_name=AXIS, axis_size=1)
+    result = jax.tree.map(lambda x: x[0], on_one_device(state.params, state, batch)[1])
+    return result.reward, state.replace(explorer=result.state, step=state.step + 1)
 
 
 def load(workdir: str | os.PathLike[str], plugin: str = "") -> TrainedRun:

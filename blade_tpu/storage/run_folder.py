@@ -41,7 +41,7 @@ def read_config(folder: epath.Path) -> Config:
 def write_config(folder: epath.Path, config: Config) -> None:
     versions = {d.name.replace("_", "-"): d.version for d in _installed(_LIBRARIES)}
     header = {"format_version": FORMAT_VERSION, "library_versions": versions}
-    files.write_json(folder / CONFIG, header | dataclasses.asdict(config))
+    files.write_json(folder / CONFIG, header | {name: getattr(config, name) for name in FIELDS})
 
 
 def _installed(names: tuple[str, ...]) -> Iterator[importlib.metadata.Distribution]:

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -121,3 +122,10 @@ def test_help_shows_our_flags_only_and_does_not_wait_for_jax():
     output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     assert all(f"--{name} " in output for name in FIELDS if name != "maze_layout")
     assert "logtostderr" not in output
+
+
+@pytest.mark.parametrize("change", [{"env": "Pong"}, {"method": "blade_plus"}])
+def test_replacing_a_setting_never_keeps_stale_defaults(change):
+    assert dataclasses.replace(Config(), method="rnd", seed=1) == Config(method="rnd", seed=1)
+    with pytest.raises(InputError, match="Make a new Config"):
+        dataclasses.replace(Config(), **change)

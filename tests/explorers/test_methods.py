@@ -27,9 +27,11 @@ def draws_of(config, state, batch):
     )
 
 
-@pytest.mark.parametrize("horizon", [1, 3, 6])
-def test_blade_matches_the_paper(horizon):
-    config = tiny(horizon=horizon)
+@pytest.mark.parametrize(
+    ("horizon", "output"), [(1, "noise"), (3, "noise"), (6, "noise"), (3, "latent")]
+)
+def test_blade_matches_the_paper(horizon, output):
+    config = tiny(horizon=horizon, denoiser_output=output)
     batch = random_batch(config)
     state, result = curiosity(config, batch)
     draws, p = draws_of(config, state, batch), literal.flat(state.params.explorer["predictor"])

@@ -44,7 +44,7 @@ def test_the_whole_loss_matches_the_formulas():
     assert_close((hidden @ layer["w"] + layer["b"])[..., 0] * popart.scale + popart.shift, value)
 
 
-@pytest.mark.parametrize("method", ["blade", "icm"])
+@pytest.mark.parametrize("method", ["blade", "blade_plus", "icm"])
 def test_one_and_four_devices_make_the_same_update(method):
     config = tiny(method=method, regime="mixed")
     batch = random_batch(config)
@@ -117,7 +117,7 @@ def test_targets_follow_their_schedules():
     assert_close(second.target_params, second.params.agent, 0)
 
 
-@pytest.mark.parametrize("method", ["blade", "rnd"])
+@pytest.mark.parametrize("method", ["blade_plus", "rnd"])
 def test_two_updates_a_restore_and_two_more_equal_four(method, tmp_path):
     config, workdir = tiny(method=method, regime="mixed"), files.folder_path(tmp_path)
     batches, (learner, start) = (

@@ -1,0 +1,97 @@
+"""Episodic damping, for any method: a reward fades where the agent has been in this episode.
+
+The raw reward is divided by (1 + n)^2, where n = sum_s exp(-|z_s - z|^2 / h) over the episode's
+earlier unit latents. Each environment remembers at most S of them. In a longer episode those are
+a uniform sample, weighted so that n stays unbiased.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from blade_tpu.config import Config
+from blade_tpu.explorers.world_model import spread, unit
+from blade_tpu.types import AXIS, Array, Batch, Curiosity, Explorer, Features, Tree
+
+# Rounding errors in a squared distance are about 1e-7, and must not look like a new place.
+_SMALLEST_BANDWIDTH = 1e-5
+
+
+class Memory(struct.PyTreeNode):
+    """What came before an environment's next sequence, in the same episode.
+
+    Attributes:
+        latents: [S, N]. The first `min(count, S)` are in use.
+        count: Observations so far.
+    """
+
+    latents: Array
+    count: Array
+
+
+def _similarity(queries: Array, others: Array, bandwidth: Array) -> Array:
+    """exp(-d^2 / h): [Q, N], [O, N] -> [Q, O]."""
+    products = jnp.matmul(queries, others.T, precision="highest")
+    distances = jnp.square(queries).sum(-1)[:, None] + jnp.square(others).sum(-1) - 2 * products
+    return jnp.exp(-jnp.maximum(distances, 0) / bandwidth)
+
+
+def visits(memory: Memory, latents: Array, first: Array, bandwidth: Array) -> Array:
+    """n for observations 1 to T of one sequence, from latents [T + 1, N] and `first` [T + 1]."""
+    episode, time, slots = jnp.cumsum(first), jnp.arange(len(first)), len(memory.latents)
+    earlier = (time < time[1:, None]) & (episode == episode[1:, None])
+    recent = jnp.sum(_similarity(latents[1:], latents, bandwidth), -1, where=earlier)
+    stored = _similarity(latents[1:], memory.latents, bandwidth) * (
+        jnp.arange(slots) < memory.count
+    )
+    return recent + (episode[1:] == 0) * jnp.maximum(memory.count / slots, 1) * stored.sum(-1)
+
+
+def remembered(memory: Memory, latents: Array, first: Array, key: Array) -> Memory:
+    """Adds T observations by reservoir sampling: latents [T, N], `first` [T]."""
+    time, slots = jnp.arange(len(first)), len(memory.latents)
+    index = time - jnp.max(time, where=first, initial=-(2**30)).clip(-memory.count)
+    slot = jnp.where(index < slots, index, jax.random.randint(key, index.shape, 0, index + 1))
+    writer = jnp.max(jnp.where(slot == jnp.arange(slots)[:, None], time, -1), -1)  # The last wins.
+    return Memory(jnp.where(writer[:, None] < 0, memory.latents, latents[writer]), index[-1] + 1)
+
+
+class Damped:
+    """Wraps an explorer. Every device holds all memories, so that any can train any sequence."""
+
+    def __init__(self, config: Config, method: Explorer) -> None:
+        self._config, self._method = config, method
+
+    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
+        config, (params, state) = self._config, self._method.init(key, encoder_params)
+        latents = jnp.zeros((config.num_envs, config.episodic_memory, config.latent_size))
+        memories = Memory(latents, jnp.zeros(config.num_envs, jnp.int32))
+        return params, {"method": state, "memories": memories}
+
+    def loss_and_reward(
+        self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
+    ) -> Curiosity:
+        result = self._method.loss_and_reward(params, state["method"], keys, batch, features)
+        codes = features.latent if result.latents is None else result.latents
+        latents, first = unit(jax.lax.stop_gradient(codes)).swapaxes(0, 1), batch.steps.first.T
+        # The mean squared distance between two latents is twice that from their mean.
+        bandwidth = self._config.episodic_bandwidth * 2 * spread(latents) ** 2
+        bandwidth = jnp.maximum(bandwidth, _SMALLEST_BANDWIDTH)
+
+        def of(ids: Array) -> Memory:
+            return jax.tree.map(lambda rows: rows[ids], state["memories"])
+
+        n = jax.vmap(visits, (0, 0, 0, None), 1)(of(batch.env_id), latents, first, bandwidth)
+        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
+        mine = (batch.env_id, latents[:, :-1], first[:, :-1], own_keys)
+        ids, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
+        updated = jax.vmap(remembered)(of(ids), *sequences)
+        memories = jax.tree.map(lambda old, new: old.at[ids].set(new), state["memories"], updated)
+        return result.replace(
+            reward=result.reward / jnp.square(1 + n),
+            state={"method": result.state, "memories": memories},
+            metrics=result.metrics | {"episodic_visits": n.mean()},
+        )
+
+    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
+        return state | {"method": self._method.next_state(state["method"], encoder_params)}

@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+
+from blade_tpu.explorers import damping
+from tests import literal
+from tests.support import alone, assert_close, learner_and_state, random_batch, tiny
+
+
+def test_damping_matches_its_formula_across_sequences_and_episodes():
+    config = tiny(method="byol_explore", episodic_memory=16, episodic_bandwidth=0.5)
+    learner, state = learner_and_state(config)
+    undamped = learner_and_state(tiny(method="byol_explore"))[0]
+    target, earlier = state.explorer["method"], [[] for _ in range(config.batch_size)]
+    last = None
+    for seed, ends in enumerate([[(2, 0, True)], [(5, 1, False)], [(1, 2, True)]]):
+        batch = random_batch(config, seed, ends=ends)
+        if last is not None:
+            batch.steps.observation[0], batch.steps.first[0] = last.observation[-1], last.first[-1]
+        last = batch.steps
+        latents = np.array(
+            [[literal.unit(literal.encode(target, o)) for o in row] for row in last.observation]
+        )
+        pool = latents.reshape(-1, config.latent_size)
+        bandwidth = 0.5 * np.mean([np.sum((a - b) ** 2) for a in pool for b in pool])
+        n = np.zeros(batch.action.shape)
+        for j, t in np.ndindex(n.T.shape):
+            earlier[j] = [*([] if last.first[t, j] else earlier[j]), latents[t, j]]
+            n[t, j] = sum(
+                np.exp(-np.sum((z - latents[t + 1, j]) ** 2) / bandwidth) for z in earlier[j]
+            )
+
+        raw = alone(undamped.curiosity, state.params, state.replace(explorer=target), batch)[1]
+        result = alone(learner.curiosity, state.params, state, batch)[1]
+        assert_close(result.reward, raw.reward / (1 + n) ** 2)
+        state = state.replace(explorer=result.state)
+
+
+def test_a_bounded_memory_counts_a_long_episode_without_bias():
+    # 30 steps in one place, and then 90 in another, with room to remember 8.
+    latents, never = np.eye(2, dtype=np.float32)[[0] * 30 + [1] * 90], np.zeros(12, bool)
+
+    def count_of_the_first_place(key):
+        memory = damping.Memory(np.zeros((8, 2), np.float32), np.int32(0))
+        for part, part_key in zip(np.split(latents, 10), jax.random.split(key, 10), strict=True):
+            memory = damping.remembered(memory, part, never, part_key)
+        return damping.visits(memory, np.eye(2, dtype=np.float32)[[1, 0]], never[:2], 0.01)
+
+    counts = jax.jit(jax.vmap(count_of_the_first_place))(
+        jax.random.split(jax.random.PRNGKey(0), 2000)
+    )
+    assert abs(counts.mean() - 30) < 1.5
