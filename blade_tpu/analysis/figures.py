@@ -53,7 +53,7 @@ def exploration_maps(title: str, groups: Sequence[Group]) -> Figure | None:
     panels = len(groups) * (2 if is_maze else 1)
     columns = min(panels, _MAPS_IN_A_ROW)
     figure, all_axes = _grid(-(-panels // columns), columns, 3.8, 3.9 if is_maze else 3)
-    frames, unused = max(run.frames for group in groups for run in group.runs), iter(all_axes)
+    frames, unused = max(group.totals("first_visit").max() for group in groups), iter(all_axes)
     for group in groups:
         for draw in (
             (maps.draw_visits, maps.draw_rewards)

@@ -63,7 +63,7 @@ def draw_pyramid(axes: Axes, group: Group, frames: int) -> None:
         grid[row, column], outline[row, column] = earliest[room], 0
         axes.text(column + 0.5, row + 0.5, str(room), ha="center", va="center")
     axes.pcolormesh(outline, cmap=colors.ListedColormap(["#e6e6e6"]), edgecolors="white")
-    shades = colormaps["summer"]
+    shades = colormaps["Wistia_r"]
     image = axes.pcolormesh(grid, cmap=shades, vmin=0, vmax=frames, edgecolors="white")
     bar = axes.inset_axes((0, -0.14, 1, 0.07))
     axes.figure.colorbar(
@@ -71,6 +71,7 @@ def draw_pyramid(axes: Axes, group: Group, frames: int) -> None:
         bar,
         orientation="horizontal",
         label="Frame of first visit",
+        ticks=ticker.MaxNLocator(4),
         format=ticker.EngFormatter(sep=""),
     )
     axes.set(aspect="equal", ylim=(4, 0))

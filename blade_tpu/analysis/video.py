@@ -1,8 +1,8 @@
 """Films an episode: the game in colour, what the agent sees, and its intrinsic reward."""
 
 import collections
-import contextlib
 import pathlib
+import subprocess
 from collections.abc import Iterable, Sequence
 
 import imageio_ffmpeg
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from blade_tpu.config import Config
+from blade_tpu.errors import RunError
 
 _SIDE, _CAPTION, _TRACE = 336, 32, 112  # Multiples of 16, as H.264 wants.
 _SIZE = (2 * _SIDE, 2 * _CAPTION + _SIDE + _TRACE)
@@ -65,10 +66,12 @@ def write(
     path.parent.mkdir(parents=True, exist_ok=True)
     rewards: collections.deque[float] = collections.deque(maxlen=_TRACE_STEPS)
     # 15 agent steps a second is Atari's real speed.
-    with contextlib.closing(
-        imageio_ffmpeg.write_frames(str(path.resolve()), _SIZE, fps=15)
-    ) as writer:
-        writer.send(None)
+    options = f"-v error -y -f rawvideo -pix_fmt rgb24 -s {_SIZE[0]}x{_SIZE[1]} -r 15 -i -"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), "-pix_fmt", "yuv420p"]
+    with subprocess.Popen([*command, path.resolve()], stdin=subprocess.PIPE) as encoder:
+        assert encoder.stdin
         for screen, observation, reward, score in moments:
             rewards.append(reward)
-            writer.send(_frame(screen, _as_picture(config, observation), rewards, score))
+            encoder.stdin.write(_frame(screen, _as_picture(config, observation), rewards, score))
+    if encoder.returncode:
+        raise RunError(f"--video: ffmpeg could not write {path}.")

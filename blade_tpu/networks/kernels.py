@@ -1,4 +1,4 @@
-"""Convolution and pooling, and the one place that picks a kernel for each back end.
+"""The torsos' kernels, and the one place that picks them for each back end.
 
 Accelerators use XLA's own operations. On a CPU those reach a fraction of the matmul rate, so
 the same functions are rearranged and run on a few frames at a time, which keeps
@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 Array = jax.Array
 
+_IMAGE_AXES = (1, 2, 3)
 _WIDE = 32  # Channels that fill the registers of XLA's CPU convolution.
 
 
@@ -25,12 +27,14 @@ class Kernels(NamedTuple):
         conv_same: 3x3 convolution with stride 1 that keeps the image's size.
         conv_valid: Unpadded convolution; the third argument is the stride.
         max_pool: 3x3 maximum with stride 2.
+        standardise: Gives each image mean 0 and variance 1: GroupNorm with one group.
         chunked: Whether to work through a batch in cache-sized pieces.
     """
 
     conv_same: Callable[[Array, Array], Array]
     conv_valid: Callable[[Array, Array, int], Array]
     max_pool: Callable[[Array], Array]
+    standardise: Callable[[Array], Array]
     chunked: bool
 
 
@@ -89,11 +93,17 @@ def _conv_same_forward(images: Array, weights: Array) -> Array:
 
 
 def _conv_same_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    """One product of three shifted copies with three gives all nine taps' gradients."""
     images, weights = saved
     inputs, outputs = weights.shape[2:]
-    products = _rows(_neighbours(images, 2)).T @ _rows(_neighbours(cotangent, 1))
-    weight_gradient = products.reshape(3, inputs, 3, outputs).transpose(2, 0, 1, 3)[::-1]
+    if inputs == 1 and images.shape[2] % 4 == 0:  # Four pixels at once, as in the forward pass.
+        count, height = images.shape[:2]
+        blocks = _pad(_pad(images, 1, 1, 1), 2, 1, 3).reshape(count, height + 2, -1, 4)
+        wide = _valid_weight_gradient(blocks, cotangent.reshape(count, height, -1, 4 * outputs))
+        wide = wide.reshape(3, 8, 1, 4, outputs)
+        weight_gradient = jnp.stack([wide[:, i : i + 3, :, i] for i in range(4)]).sum(0)
+    else:  # One product of three shifted copies with three gives all nine taps.
+        products = _rows(_neighbours(images, 2)).T @ _rows(_neighbours(cotangent, 1))
+        weight_gradient = products.reshape(3, inputs, 3, outputs).transpose(2, 0, 1, 3)[::-1]
     return _conv_same_forward(cotangent, weights[::-1, ::-1].swapaxes(2, 3)), weight_gradient
 
 
@@ -114,12 +124,17 @@ def _conv_valid_by_blocks(images: Array, weights: Array, stride: int) -> Array:
     )
 
 
+def _valid_weight_gradient(images: Array, cotangent: Array) -> Array:
+    height, width = cotangent.shape[1:3]
+    taps = (images.shape[1] - height + 1, images.shape[2] - width + 1)
+    patches = [images[:, i : i + height, j : j + width] for i, j in np.ndindex(taps)]
+    products = _rows(jnp.concatenate(patches, -1)).T @ _rows(cotangent)
+    return products.reshape(*taps, images.shape[-1], -1)
+
+
 def _conv_valid_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     images, weights = saved
-    taps, (height, width) = weights.shape[0], cotangent.shape[1:3]
-    offsets = [(row, column) for row in range(taps) for column in range(taps)]
-    patches = jnp.concatenate([images[:, i : i + height, j : j + width] for i, j in offsets], -1)
-    weight_gradient = (_rows(patches).T @ _rows(cotangent)).reshape(weights.shape)
+    taps, weight_gradient = len(weights), _valid_weight_gradient(images, cotangent)
     padded = _pad(_pad(cotangent, 1, taps - 1, taps - 1), 2, taps - 1, taps - 1)
     return _conv(padded, weights[::-1, ::-1].swapaxes(2, 3)), weight_gradient
 
@@ -152,10 +167,10 @@ def _pool_axis_backward(images: Array, cotangent: Array, axis: int) -> Array:
         jnp.where(wins, cotangent, 0)
         for wins in (left_wins, middle_wins, ~left_wins & ~middle_wins)
     )
-    even = _pad(to_left, axis, 0, 1) + _pad(to_right, axis, 1, 0)
-    pairs = jnp.stack([even, _pad(to_middle, axis, 0, 1)], axis + 1)
     size = images.shape[axis]
-    merged = lax.collapse(pairs, axis, axis + 2)
+    # A window's right cell is the next window's left one.
+    shared = to_left + _pad(lax.slice_in_dim(to_right, 0, -1, axis=axis), axis, 1, 0)
+    merged = lax.collapse(jnp.stack([shared, to_middle], axis + 1), axis, axis + 2)
     return lax.slice_in_dim(merged, size % 2, size % 2 + size, axis=axis)
 
 
@@ -172,5 +187,30 @@ def _separable_pool_backward(saved: tuple[Array, Array], cotangent: Array) -> tu
 _separable_pool = jax.custom_vjp(lambda images: _separable_pool_forward(images)[0])
 _separable_pool.defvjp(_separable_pool_forward, _separable_pool_backward)
 
-PLAIN = Kernels(functools.partial(_conv, padding="SAME"), _conv_strided, _max_pool, chunked=False)
-CPU = Kernels(_conv_same, _conv_valid_by_blocks, _separable_pool, chunked=True)
+
+def _standardise_forward(images: Array) -> tuple[Array, tuple[Array, Array]]:
+    mean = images.mean(_IMAGE_AXES, keepdims=True)
+    variance = jnp.square(images).mean(_IMAGE_AXES, keepdims=True) - jnp.square(mean)
+    factor = lax.rsqrt(jnp.maximum(variance, 0) + 1e-5)
+    result = (images - mean) * factor
+    return result, (result, factor)
+
+
+def _standardise_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    """Makes fewer passes over the image than autodiff."""
+    result, factor = saved
+    mean, along = (x.mean(_IMAGE_AXES, keepdims=True) for x in (cotangent, cotangent * result))
+    return (factor * (cotangent - mean - result * along),)
+
+
+_standardise = jax.custom_vjp(lambda images: _standardise_forward(images)[0])
+_standardise.defvjp(_standardise_forward, _standardise_backward)
+
+PLAIN = Kernels(
+    functools.partial(_conv, padding="SAME"),
+    _conv_strided,
+    _max_pool,
+    functools.partial(jax.nn.standardize, axis=_IMAGE_AXES),
+    chunked=False,
+)
+CPU = Kernels(_conv_same, _conv_valid_by_blocks, _separable_pool, _standardise, chunked=True)

@@ -41,7 +41,9 @@ class ResNetUnit(hk.Module):
                 weights, bias = _conv_params(f"block{block}_conv{layer}", 3, y, channels)
                 y = kernels.conv_same(jax.nn.relu(y), weights) + bias
             x = x + y
-        return hk.GroupNorm(groups=1)(x.astype(jnp.float32)).astype(x.dtype)
+        scale = hk.get_parameter("norm_scale", (channels,), init=jnp.ones)
+        offset = hk.get_parameter("norm_offset", (channels,), init=jnp.zeros)
+        return (kernels.standardise(x.astype(jnp.float32)) * scale + offset).astype(x.dtype)
 
 
 def _resnet(x: Array, kernels: Kernels) -> Array:

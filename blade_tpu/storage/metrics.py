@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import orjson
 from etils import epath
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -26,7 +27,7 @@ def read_rows(workdir: epath.Path) -> list[Row]:
     rows = []
     for number, line in enumerate(lines, start=1):
         try:
-            rows.append(json.loads(line))
+            rows.append(orjson.loads(line))  # A large sweep has a million rows.
         except ValueError:
             raise InputError(f"{path}, line {number}, is not JSON. Delete that line.") from None
     return rows

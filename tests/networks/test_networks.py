@@ -36,9 +36,11 @@ def assert_same_function(first, second, *arguments, tolerance=5e-5):
     )
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(1, 16), (16, 16), (16, 32), (32, 32)])
-def test_the_cpus_padded_convolution_is_xlas(inputs, outputs):
-    arguments = normal(2, 7, 6, inputs), normal(3, 3, inputs, outputs) / 10
+@pytest.mark.parametrize(
+    ("width", "inputs", "outputs"), [(8, 1, 16), (6, 1, 16), (6, 16, 16), (5, 16, 16), (6, 16, 32), (5, 32, 32)]
+)
+def test_the_cpus_padded_convolution_is_xlas(width, inputs, outputs):
+    arguments = normal(2, 7, width, inputs), normal(3, 3, inputs, outputs) / 10
     assert_same_function(kernels.CPU.conv_same, kernels.PLAIN.conv_same, *arguments)
 
 
@@ -53,6 +55,12 @@ def test_the_cpus_max_pool_is_xlas_even_with_ties(shape):
     assert_same_function(
         kernels.CPU.max_pool, kernels.PLAIN.max_pool, np.round(normal(2, *shape, 3))
     )
+
+
+@pytest.mark.parametrize("chosen", [kernels.CPU, kernels.PLAIN], ids=["cpu", "plain"])
+def test_standardising_is_haikus_group_norm(chosen):
+    norm = hk.transform(lambda x: hk.GroupNorm(1, create_scale=False, create_offset=False)(x))
+    assert_same_function(chosen.standardise, functools.partial(norm.apply, {}, None), normal(2, 5, 4, 3) + 1)
 
 
 def test_matmul_has_the_plain_gradient():
