@@ -1,8 +1,6 @@
 """Checks a config against the environments, methods and devices that exist."""
 
-import contextlib
 import dataclasses
-import os
 
 import jax
 
@@ -14,7 +12,7 @@ from blade_tpu.explorers import registry
 from blade_tpu.learning.learner import Learner
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.torsos import check_torso
-from blade_tpu.runtime import hosts
+from blade_tpu.runtime import cpu, hosts
 from blade_tpu.types import EnvSpec
 
 _ACCELERATOR_ENVS = 384  # The multiple of 32 nearest below the paper's 400 actors.
@@ -43,7 +41,7 @@ def build_learner(config: Config, platform: str, spec: EnvSpec | None = None) ->
 
 def start_devices(config: Config) -> Devices:
     """Joins the other hosts, and splits this host's devices into learners and actors."""
-    _provide_cpu_devices(max(config.learner_devices, 1) + config.actor_devices)
+    cpu.provide_devices(config)
     hosts.join(config)
     if config.platform not in ("any", jax.default_backend()):
         raise InputError(
@@ -62,7 +60,7 @@ def start_devices(config: Config) -> Devices:
             raise InputError(f"--{differing[0]} differs between the hosts. Give all the same.")
 
     local = jax.local_devices()
-    learners = learners_per_host(config, len(local))
+    learners = learners_per_host(cpu.with_learners(config), len(local))
     all_learners = [
         device for host in range(config.num_hosts) for device in jax.local_devices(host)[:learners]
     ]
@@ -100,11 +98,3 @@ def _check_batch(config: Config, learners_per_host: int) -> None:
         )
 
 
-def _provide_cpu_devices(count: int) -> None:
-    """A CPU shows as many devices as the flags ask for, unless the user has set their number."""
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.getenv(
-        "XLA_FLAGS", ""
-    )
-    if count > 1 and not chosen:
-        with contextlib.suppress(RuntimeError):  # JAX has started. The count is checked later.
-            jax.config.update("jax_num_cpu_devices", count)

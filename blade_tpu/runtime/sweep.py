@@ -20,7 +20,7 @@ from etils import epath
 from blade_tpu.config import FIELDS, Config, as_text, experiment_differences
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.runtime import setup, signals
+from blade_tpu.runtime import cpu, setup, signals
 from blade_tpu.storage import run_folder
 
 Settings = dict[str, Any]
@@ -111,7 +111,7 @@ def run(jobs: Sequence[Job], at_once: int) -> int:
     log.info("%d runs, %d already finished.", len(jobs), len(jobs) - len(waiting))
     at_once = max(min(at_once, len(waiting)), 1)
     free_cores: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
-    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    cores = cpu.cores() if sys.platform == "linux" else []
     for slot in range(at_once):
         free_cores.put(cores[slot::at_once] if 1 < at_once <= len(cores) else [])
     processes: list[subprocess.Popen[str]] = []
