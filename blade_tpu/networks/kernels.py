@@ -134,9 +134,14 @@ def _valid_weight_gradient(images: Array, cotangent: Array) -> Array:
 
 def _conv_valid_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     images, weights = saved
-    taps, weight_gradient = len(weights), _valid_weight_gradient(images, cotangent)
-    padded = _pad(_pad(cotangent, 1, taps - 1, taps - 1), 2, taps - 1, taps - 1)
-    return _conv(padded, weights[::-1, ::-1].swapaxes(2, 3)), weight_gradient
+    taps, _, inputs, outputs = weights.shape
+    by_tap = _rows(cotangent) @ weights.reshape(-1, outputs).T
+    by_tap = by_tap.reshape(*cotangent.shape[:3], taps, taps, inputs)
+    shifted = (
+        _pad(_pad(by_tap[..., i, j, :], 1, i, taps - 1 - i), 2, j, taps - 1 - j)
+        for i, j in np.ndindex(taps, taps)
+    )
+    return functools.reduce(jnp.add, shifted), _valid_weight_gradient(images, cotangent)
 
 
 _conv_valid = jax.custom_vjp(lambda images, weights: _conv(images, weights))

@@ -96,5 +96,3 @@ def _check_batch(config: Config, learners_per_host: int) -> None:
             f"--batch_size={config.batch_size} does not divide over {count} learner devices. "
             f"Use a multiple of {count}, or change --learner_devices."
         )
-
-

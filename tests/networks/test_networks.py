@@ -37,7 +37,8 @@ def assert_same_function(first, second, *arguments, tolerance=5e-5):
 
 
 @pytest.mark.parametrize(
-    ("width", "inputs", "outputs"), [(8, 1, 16), (6, 1, 16), (6, 16, 16), (5, 16, 16), (6, 16, 32), (5, 32, 32)]
+    ("width", "inputs", "outputs"),
+    [(8, 1, 16), (6, 1, 16), (6, 16, 16), (5, 16, 16), (6, 16, 32), (5, 32, 32)],
 )
 def test_the_cpus_padded_convolution_is_xlas(width, inputs, outputs):
     arguments = normal(2, 7, width, inputs), normal(3, 3, inputs, outputs) / 10
@@ -60,7 +61,9 @@ def test_the_cpus_max_pool_is_xlas_even_with_ties(shape):
 @pytest.mark.parametrize("chosen", [kernels.CPU, kernels.PLAIN], ids=["cpu", "plain"])
 def test_standardising_is_haikus_group_norm(chosen):
     norm = hk.transform(lambda x: hk.GroupNorm(1, create_scale=False, create_offset=False)(x))
-    assert_same_function(chosen.standardise, functools.partial(norm.apply, {}, None), normal(2, 5, 4, 3) + 1)
+    assert_same_function(
+        chosen.standardise, functools.partial(norm.apply, {}, None), normal(2, 5, 4, 3) + 1
+    )
 
 
 def test_matmul_has_the_plain_gradient():
