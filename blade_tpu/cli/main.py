@@ -70,12 +70,19 @@ def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+def _unless_abandoned_io(unraisable: "sys.UnraisableHookArgs") -> None:
+    """After such a failure, each of Orbax's other reads or writes finds its event loop gone."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def show_messages() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     # Orbax logs a traceback for each failure that we then report in one line.
     absl_logging.get_absl_logger().setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_abandoned_io
 
 
 def main() -> NoReturn:

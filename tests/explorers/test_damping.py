@@ -42,7 +42,7 @@ def test_a_bounded_memory_counts_a_long_episode_without_bias():
     def count_of_the_first_place(key):
         memory = damping.Memory(np.zeros((8, 2), np.float32), np.int32(0))
         for part, part_key in zip(np.split(latents, 10), jax.random.split(key, 10), strict=True):
-            memory = damping.remembered(memory, part, never, part_key)
+            memory = damping.remembered(memory, jax.numpy.asarray(part), never, part_key)
         return damping.visits(memory, np.eye(2, dtype=np.float32)[[1, 0]], never[:2], 0.01)
 
     counts = jax.jit(jax.vmap(count_of_the_first_place))(
