@@ -167,6 +167,8 @@ def _flagfile_arguments(path: pathlib.Path, parents: tuple[pathlib.Path, ...]) -
             )
         value = next((group for group in flag.groups()[1:] if group is not None), None)
         arguments.append(flag[1] if value is None else f"{flag[1]}={value}")
+    if not arguments:
+        raise InputError(f"--flagfile: {path} holds no flags.")
     return expand_flagfiles(arguments, path.parent, (*parents, path.resolve()))
 
 

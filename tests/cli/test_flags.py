@@ -94,6 +94,7 @@ def test_flagfiles_as_people_type_them_read_the_same(tmp_path, typed):
     ("text", "message"),
     [
         ("\nkappa=3", "line 2"),
+        ("", "no flags"),
         ("--env=Pong --kappa=3", "line 1"),
         ("--flagfile=é b.flags", "includes itself"),
     ],
