@@ -1,5 +1,6 @@
 """Shows a run's progress: a bar in a terminal, and plain lines anywhere else."""
 
+import os
 import sys
 
 from tqdm import tqdm
@@ -18,7 +19,8 @@ class ProgressBar:
             unit=" frames",
             unit_scale=True,
             dynamic_ncols=True,
-            disable=not sys.stderr.isatty(),
+            # A container's terminal may have no size, and tqdm would then draw nothing.
+            disable=not (sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines),
         )
 
     def move_to(self, frames: int) -> None:

@@ -81,7 +81,7 @@ def test_a_spot_job_resumes_after_a_preemption_and_its_vm_is_deleted(
         f"--hosts={hosts}",
     ]
     options += ["--queued"] if queued else [f"--coordinator={loopback_address()}"]
-    training = train_arguments(workdir, frames=24 * 12, checkpoint_seconds=0)
+    training = train_arguments(workdir, frames=24 * 40, checkpoint_seconds=0)
     command = [
         sys.executable,
         "-m",
@@ -99,14 +99,14 @@ def test_a_spot_job_resumes_after_a_preemption_and_its_vm_is_deleted(
     wait_until(lambda: saved_steps(workdir), launcher)
     cloud.preempt()
     first_row = rows(workdir)[0]
-    assert max(saved_steps(workdir)) < 12
+    assert max(saved_steps(workdir)) < 40
 
     status, output = finish(launcher)
     assert status == 0, output
     assert len(cloud.calls("create", "--spot")) == 3
     assert cloud.read(VM) is cloud.read(QUEUE) is None
     assert "tpu.sh delete" not in output
-    assert (rows(out)[0], rows(out)[-1]["learner_steps"]) == (first_row, 12)
+    assert (rows(out)[0], rows(out)[-1]["learner_steps"]) == (first_row, 40)
     assert_rows_advance(out)
     assert json.loads((out / "config.json").read_text())["num_hosts"] == hosts
 
