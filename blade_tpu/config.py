@@ -66,8 +66,8 @@ class Config:
     env: str = setting(
         "Experiment", "maze, an Atari game such as MontezumaRevenge, or gym:ID.", "maze")
     method: str = setting(
-        "Experiment", "blade, blade_plus, byol_explore, rnd, icm, none, or a name that --plugin "
-        "registers.", "blade")
+        "Experiment", "blade, blade_plus, byol_explore, byol_hindsight, disagreement, rnd, icm, "
+        "none, or a name that --plugin registers.", "blade")
     regime: str = setting(
         "Experiment", "Learn from the game's reward and curiosity, or from curiosity alone.",
         "mixed", choices=REGIMES, maze="intrinsic")
@@ -136,12 +136,23 @@ class Config:
     denoiser_output: str = setting(
         "Exploration", "What BLaDE's denoiser predicts.", "noise", choices=("noise", "latent"),
         blade_plus="latent")
+    target_latents: str = setting(
+        "Exploration", "centred subtracts the batch's mean from the world model's targets, so that "
+        "what all frames share cannot swamp them.", "raw", choices=("raw", "centred"),
+        blade_plus="centred")
     episodic_memory: int = setting(
         "Exploration", "Latents that each environment keeps for episodic damping. 0 turns it off.",
         0, NOT_NEGATIVE, blade_plus=256)
     episodic_bandwidth: float = setting(
         "Exploration", "Damping's h, as a share of the mean squared distance between latents.",
-        0.05, POSITIVE)
+        0.05, POSITIVE, blade_plus=0.1)
+    episodic_features: str = setting(
+        "Exploration", "What damping compares: whole latents, or the part that the agent's past "
+        "actions explain, which leaves noise out.", "latent", choices=("latent", "controllable"),
+        blade_plus="controllable")
+    episodic_power: float = setting(
+        "Exploration", "Damping first raises the reward to this power. Below 1, surprise counts "
+        "for less beside visits.", 1.0, FRACTION, blade_plus=0.5)
     ema_rate: float = setting(
         "Exploration", "Share of the target encoder that each update keeps.", 0.99, FRACTION)
     world_model_weight: float = setting(

@@ -121,10 +121,12 @@ class Features(struct.PyTreeNode):
     Attributes:
         latent: f(o_t), [T + 1, B, N].
         history: b_t, [T + 1, B, M].
+        training: False when a trained model only scores the batch, which may be any trajectories.
     """
 
     latent: Array
     history: Array
+    training: bool = struct.field(pytree_node=False, default=True)
 
 
 class Curiosity(struct.PyTreeNode):

@@ -73,6 +73,8 @@ def learner_and_state(config, spec=SPEC):
 
     optimiser, moments, popart, multipliers = jax.device_get(jax.jit(constants)())
     state = shaken(shapes)
+    if config.episodic_features == "controllable":  # A covariance cannot be random.
+        state.explorer["regression"] = jax.tree.map(np.zeros_like, state.explorer["regression"])
     return learner, state.replace(
         params=state.params.replace(multipliers=multipliers),
         optimiser=optimiser,

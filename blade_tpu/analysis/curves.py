@@ -16,6 +16,8 @@ _COLOURS = {
     "blade": "#0072b2",
     "blade_plus": "#56b4e9",
     "byol_explore": "#d55e00",
+    "byol_hindsight": "#e69f00",
+    "disagreement": "#882255",
     "rnd": "#009e73",
     "icm": "#cc79a7",
     "none": "#555555",

@@ -21,7 +21,16 @@ _COLUMNS = {
     "of matmul": ("matmul_share", ".0%"),
 }
 _EVERYTHING = {
-    "method": ("blade", "byol_explore", "rnd", "icm", "none"),
+    "method": (
+        "blade",
+        "blade_plus",
+        "byol_explore",
+        "byol_hindsight",
+        "disagreement",
+        "rnd",
+        "icm",
+        "none",
+    ),
     "noise": NOISES,
     "torso": ("resnet", "nature"),
     "env": ("MontezumaRevenge",),

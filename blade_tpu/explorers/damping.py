@@ -1,16 +1,19 @@
 """Episodic damping, for any method: a reward fades where the agent has been in this episode.
 
 The raw reward is divided by (1 + n)^2, where n = sum_s exp(-|z_s - z|^2 / h) over the episode's
-earlier unit latents. Each environment remembers at most S of them. In a longer episode those are
-a uniform sample, weighted so that n stays unbiased.
+earlier unit latents, or over their controllable parts. Each environment remembers at most S of
+them. In a longer episode those are a uniform sample, weighted so that n stays unbiased.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from blade_tpu.config import Config
+from blade_tpu.explorers import controllable
 from blade_tpu.explorers.world_model import spread, unit
+from blade_tpu.networks.agent import Agent
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Explorer, Features, Tree
 
 # Rounding errors in a squared distance are about 1e-7, and must not look like a new place.
@@ -59,39 +62,68 @@ def remembered(memory: Memory, latents: Array, first: Array, key: Array) -> Memo
 class Damped:
     """Wraps an explorer. Every device holds all memories, so that any can train any sequence."""
 
-    def __init__(self, config: Config, method: Explorer) -> None:
-        self._config, self._method = config, method
+    def __init__(self, agent: Agent, method: Explorer) -> None:
+        self._config, self._num_actions, self._method = agent.config, agent.spec.num_actions, method
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
-        config, (params, state) = self._config, self._method.init(key, encoder_params)
+        config, (params, inner) = self._config, self._method.init(key, encoder_params)
         latents = jnp.zeros((config.num_envs, config.episodic_memory, config.latent_size))
-        memories = Memory(latents, jnp.zeros(config.num_envs, jnp.int32))
-        return params, {"method": state, "memories": memories}
+        state = {
+            "method": inner,
+            "memories": Memory(latents, jnp.zeros(config.num_envs, jnp.int32)),
+        }
+        if config.episodic_features == "controllable":
+            sizes = config.num_envs, config.latent_size, self._num_actions
+            state["regression"] = controllable.Regression.initial(*sizes)
+        return params, state
 
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
         result = self._method.loss_and_reward(params, state["method"], keys, batch, features)
         codes = features.latent if result.latents is None else result.latents
-        latents, first = unit(jax.lax.stop_gradient(codes)).swapaxes(0, 1), batch.steps.first.T
-        # The mean squared distance between two latents is twice that from their mean.
-        bandwidth = self._config.episodic_bandwidth * 2 * spread(latents) ** 2
-        bandwidth = jnp.maximum(bandwidth, _SMALLEST_BANDWIDTH)
-
-        def of(ids: Array) -> Memory:
-            return jax.tree.map(lambda rows: rows[ids], state["memories"])
-
-        n = jax.vmap(visits, (0, 0, 0, None), 1)(of(batch.env_id), latents, first, bandwidth)
-        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
-        mine = (batch.env_id, latents[:, :-1], first[:, :-1], own_keys)
-        ids, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
-        updated = jax.vmap(remembered)(of(ids), *sequences)
-        memories = jax.tree.map(lambda old, new: old.at[ids].set(new), state["memories"], updated)
+        latents = unit(jax.lax.stop_gradient(codes))
+        if "regression" in state and features.training:
+            regression = controllable.updated(state["regression"], latents[1:], batch)
+            state = state | {"regression": regression}
+        n, reward = self._visits(state, latents, batch), result.reward
+        if self._config.episodic_power != 1:
+            reward = jnp.sign(reward) * jnp.abs(reward) ** self._config.episodic_power
+        memories = _with_batch(state["memories"], latents, batch, keys)
         return result.replace(
-            reward=result.reward / jnp.square(1 + n),
-            state={"method": result.state, "memories": memories},
+            reward=reward / jnp.square(1 + n),
+            state=state | {"method": result.state, "memories": memories},
             metrics=result.metrics | {"episodic_visits": n.mean()},
         )
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
         return state | {"method": self._method.next_state(state["method"], encoder_params)}
+
+    def _visits(self, state: Tree, latents: Array, batch: Batch) -> Array:
+        """n, [T, B], from unit latents [T + 1, B, N]."""
+        memory = _rows(state["memories"], batch.env_id)
+        if "regression" in state:
+            # Memories hold whole latents, so that old and new ones get the same projection.
+            weights, variance = controllable.projection(state["regression"])
+            origin = latents[0]  # Near the points, so that their distances survive rounding.
+            project = functools.partial(jnp.matmul, precision="highest")
+            memory = memory.replace(latents=project(memory.latents - origin[:, None], weights))
+            latents = project(latents - origin, weights)
+        else:
+            variance = spread(latents) ** 2
+        # The mean squared distance between two points is twice that from their mean.
+        bandwidth = jnp.maximum(self._config.episodic_bandwidth * 2 * variance, _SMALLEST_BANDWIDTH)
+        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, batch.steps.first, bandwidth)
+
+
+def _rows(memories: Memory, ids: Array) -> Memory:
+    return jax.tree.map(lambda rows: rows[ids], memories)
+
+
+def _with_batch(memories: Memory, latents: Array, batch: Batch, keys: Array) -> Memory:
+    """Adds the sequences of all devices, each without the observation that starts the next."""
+    own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
+    mine = batch.env_id, latents[:-1].swapaxes(0, 1), batch.steps.first[:-1].T, own_keys
+    ids, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
+    updated = jax.vmap(remembered)(_rows(memories, ids), *sequences)
+    return jax.tree.map(lambda old, new: old.at[ids].set(new), memories, updated)

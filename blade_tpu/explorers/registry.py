@@ -7,7 +7,16 @@ from collections.abc import Callable
 
 from blade_tpu.config import Config
 from blade_tpu.errors import InputError, suggestion
-from blade_tpu.explorers import blade, byol_explore, damping, icm, none, rnd
+from blade_tpu.explorers import (
+    blade,
+    byol_explore,
+    byol_hindsight,
+    damping,
+    disagreement,
+    icm,
+    none,
+    rnd,
+)
 from blade_tpu.networks.agent import Agent
 from blade_tpu.types import Explorer
 
@@ -17,6 +26,8 @@ BUILT_IN: dict[str, Factory] = {
     "blade": blade.Blade,
     "blade_plus": blade.Blade,  # With other defaults: see config.py.
     "byol_explore": byol_explore.ByolExplore,
+    "byol_hindsight": byol_hindsight.ByolHindsight,
+    "disagreement": disagreement.Disagreement,
     "rnd": rnd.Rnd,
     "icm": icm.Icm,
     "none": none.NoCuriosity,
@@ -52,4 +63,4 @@ def find(config: Config) -> Factory:
 
 def build(agent: Agent) -> Explorer:
     method = find(agent.config)(agent)
-    return damping.Damped(agent.config, method) if agent.config.episodic_memory else method
+    return damping.Damped(agent, method) if agent.config.episodic_memory else method

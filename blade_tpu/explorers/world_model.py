@@ -1,4 +1,4 @@
-"""The latent world model that BLaDE and BYOL-Explore share (section 2.2).
+"""The latent world model that BLaDE and the BYOL methods share (section 2.2).
 
 Arrays of predictions are [K, T, B, ...]: entry [k - 1, t] is made at time t about time t + k.
 """
@@ -66,7 +66,12 @@ def spread(unit_latents: Array) -> Array:
 
 
 class WorldModel(abc.ABC):
-    """An explorer whose state is the EMA target encoder. Subclasses supply the predictor."""
+    """An explorer whose state is the EMA target encoder. Subclasses supply the predictor.
+
+    With centred targets, the state also holds the last training batch's mean latent, as `centre`.
+    """
+
+    sequences_are_independent = True  # If so, a CPU can work through them in chunks.
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.config = agent, agent.config
@@ -95,14 +100,20 @@ class WorldModel(abc.ABC):
         history = jnp.zeros((1, 1, self.config.history_size))
         open_loop = self._open_loop.init(open_loop_key, history, jnp.zeros((1, 1), jnp.int32))
         params = {"open_loop": open_loop, "predictor": self.init_predictor(predictor_key)}
+        if self.config.target_latents == "centred":
+            return params, encoder_params | {"centre": jnp.zeros(self.config.latent_size)}
         return params, encoder_params
 
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
-        target = jax.lax.stop_gradient(
-            unit(self.agent.encoder.apply(state, batch.steps.observation))
-        )
+        target = jax.lax.stop_gradient(self.agent.encoder.apply(state, batch.steps.observation))
+        if "centre" in state:
+            # A running mean would lag: the encoder drifts by more than frames differ.
+            if features.training:
+                state = state | {"centre": jax.lax.pmean(target.mean((0, 1)), AXIS)}
+            target -= state["centre"]
+        target = unit(target)
         sequences = (keys[None], batch.action, batch.valid, target[1:])
         loss, reward = self._loss_in_chunks(params, features.history[:-1], sequences)
         return Curiosity(
@@ -115,7 +126,8 @@ class WorldModel(abc.ABC):
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
         """phi <- alpha phi + (1 - alpha) theta."""
-        return optax.incremental_update(encoder_params, state, 1 - self.config.ema_rate)
+        encoder = {name: state[name] for name in encoder_params}
+        return state | optax.incremental_update(encoder_params, encoder, 1 - self.config.ema_rate)
 
     def _unroll_open_loop(self, history: Array, action: Array) -> Array:
         """b_{t,k} = h(b_{t,k-1}, a_{t+k-1}): [T, B, M], [T, B] -> [K, T, B, M]."""
@@ -138,7 +150,9 @@ class WorldModel(abc.ABC):
 
     def _loss_in_chunks(self, params: Tree, history: Array, sequences: Tree) -> tuple[Array, Array]:
         length, count = history.shape[:2]
-        if not kernels.for_platform(self.agent.platform).chunked:
+        if not (
+            self.sequences_are_independent and kernels.for_platform(self.agent.platform).chunked
+        ):
             return self._loss(params, history, sequences)
         fitting = _CHUNK_ACTIVATIONS // (length * self.config.horizon * self.config.predictor_size)
         size = max(size for size in range(1, max(fitting, 1) + 1) if count % size == 0)

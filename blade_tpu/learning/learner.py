@@ -70,13 +70,13 @@ class Learner:
         )
 
     def curiosity(
-        self, params: Params, state: LearnerState, batch: Batch
+        self, params: Params, state: LearnerState, batch: Batch, training: bool = True
     ) -> tuple[Features, Curiosity]:
         """Runs the agent and the explorer. The reward is 0 across resets, and has no gradient."""
         steps = batch.steps
         features = self.agent.unroll(
             params.agent, batch.history, steps.observation, batch.previous_action, steps.first
-        )
+        ).replace(training=training)
         step_key = jax.random.fold_in(state.key, state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, batch.env_id)
         result = self.explorer.loss_and_reward(

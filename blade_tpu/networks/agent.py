@@ -64,6 +64,14 @@ class Agent:
         histories = self._core.apply(params["core"], history, latent, previous_action, first)
         return Features(latent, histories)
 
+    def step(
+        self, params: Tree, history: Array, observation: Array, previous_action: Array, first: Array
+    ) -> tuple[Array, Array]:
+        """`unroll` for one step, whose arrays lead with [B]. Returns b_t and the logits."""
+        inputs = observation[None], previous_action[None], first[None]
+        history = self.unroll(params, history, *inputs).history[0]
+        return history, self.logits(params, history)
+
     def logits(self, params: Tree, history: Array) -> Array:
         """[..., M] -> [..., A]."""
         return self._policy.apply(params["policy"], history)

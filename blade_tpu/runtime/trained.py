@@ -29,9 +29,9 @@ class Policy:
         def step(params: Tree, carry: Tree, observation: Array, first: Array) -> Tree:
             key, history, previous = carry
             key, action_key = jax.random.split(key)
-            inputs = observation[None], jnp.where(first, NOOP, previous)[None], first[None]
-            history = agent.unroll(params, history, *inputs).history[0]
-            return key, history, jax.random.categorical(action_key, agent.logits(params, history))
+            previous = jnp.where(first, NOOP, previous)
+            history, logits = agent.step(params, history, observation, previous, first)
+            return key, history, jax.random.categorical(action_key, logits)
 
         self._step = jax.jit(step)
         history = jnp.zeros((count, run.config.history_size))
@@ -117,7 +117,8 @@ class TrainedRun:
 
 def _curiosity(learner: Learner, state: LearnerState, batch: Batch) -> tuple[Array, LearnerState]:
     """Raw rewards, and the state with which to score what follows. Nothing is trained."""
-    on_one_device = jax.vmap(learner.curiosity, None, axis_name=AXIS, axis_size=1)
+    scoring = functools.partial(learner.curiosity, training=False)
+    on_one_device = jax.vmap(scoring, None, axis_name=AXIS, axis_size=1)
     result = jax.tree.map(lambda x: x[0], on_one_device(state.params, state, batch)[1])
     return result.reward, state.replace(explorer=result.state, step=state.step + 1)
 

@@ -35,7 +35,8 @@ def read_config(folder: epath.Path) -> Config:
         raise InputError(f"--workdir: {path} is damaged, or is not a blade run's.") from None
     if version > FORMAT_VERSION or stored.keys() - FIELDS.keys():
         raise InputError(f"--workdir: a newer release wrote {path}. Upgrade blade_tpu.")
-    return Config(**stored)
+    # A run that is older than a setting behaved as its plain default does, whatever its method.
+    return Config(**{name: field.metadata["default"] for name, field in FIELDS.items()} | stored)
 
 
 def write_config(folder: epath.Path, config: Config) -> None:

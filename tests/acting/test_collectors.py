@@ -99,12 +99,15 @@ def test_the_learner_and_actor_steps_lower_for_a_tpu():
     def on_four(tree):
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((4, *x.shape), x.dtype), tree)
 
-    config = Config(env="MontezumaRevenge", noise="actionable", batch_size=8)
-    learner = setup.build_learner(config, "tpu")
-    agent, key = learner.agent, jax.random.PRNGKey(0)
-    state, batch = jax.eval_shape(learner.init, key), random_batch(config, spec=agent.spec)
-    module = lower(jax.pmap(learner.update, AXIS), on_four(state), on_four(batch))
-    assert all(name in module for name in ("all_reduce", "convolution", "bf16"))
+    for method in "blade_plus", "byol_hindsight", "disagreement", "blade":
+        config = Config(
+            env="MontezumaRevenge", method=method, noise="actionable", batch_size=8, num_envs=32
+        )
+        learner = setup.build_learner(config, "tpu")
+        agent, key = learner.agent, jax.random.PRNGKey(0)
+        state, batch = jax.eval_shape(learner.init, key), random_batch(config, spec=agent.spec)
+        module = lower(jax.pmap(learner.update, AXIS), on_four(state), on_four(batch))
+        assert all(name in module for name in ("all_reduce", "convolution", "bf16"))
 
     inference, acting = Inference(agent), actor.initial_state(agent, jax.random.split(key, 8))
     buffers = jax.eval_shape(lambda: inference.blank(acting, 128))

@@ -1,9 +1,10 @@
 import jax
 import numpy as np
 
-from blade_tpu.explorers import damping
+from blade_tpu.explorers import controllable, damping
+from blade_tpu.runtime.trained import TrainedRun
 from tests import literal
-from tests.support import alone, assert_close, learner_and_state, random_batch, tiny
+from tests.support import alone, assert_close, learner_and_state, random_batch, tiny, updated
 
 
 def test_damping_matches_its_formula_across_sequences_and_episodes():
@@ -49,3 +50,34 @@ def test_a_bounded_memory_counts_a_long_episode_without_bias():
         jax.random.split(jax.random.PRNGKey(0), 2000)
     )
     assert abs(counts.mean() - 30) < 1.5
+
+
+def test_controllable_damping_measures_distance_after_the_projection():
+    settings = {"method": "rnd", "episodic_features": "controllable", "episodic_power": 0.5}
+    config = tiny(**settings, episodic_memory=16, episodic_bandwidth=0.5)
+    learner, state = learner_and_state(config)
+    undamped = learner_and_state(tiny(method="rnd"))[0]
+    fixed, batches = state.explorer["method"], [random_batch(config, x, ends=()) for x in (0, 1)]
+    for batch in batches:
+        result = alone(learner.curiosity, state.params, state, batch)[1]
+        state = state.replace(explorer=result.state)
+
+    weights, variance = controllable.projection(state.explorer["regression"])
+    frames = np.r_[batches[0].steps.observation[:-1], batch.steps.observation]
+    points = np.array([[literal.unit(literal.encode(fixed, o)) for o in row] for row in frames])
+    points = points @ np.asarray(weights)
+    n = [
+        np.exp(-np.square(points[:t] - points[t]).sum(-1) / float(variance)).sum(0)
+        for t in range(config.sequence_length + 1, len(points))
+    ]
+    raw = alone(undamped.curiosity, state.params, state.replace(explorer=fixed), batch)[1]
+    assert_close(result.reward, np.sqrt(raw.reward) / np.square(1 + np.array(n)), 1e-4)
+
+
+def test_blade_plus_scores_a_trajectory_the_same_in_any_company():
+    config = tiny(method="blade_plus")
+    learner, state = learner_and_state(config)
+    run = TrainedRun(learner, updated(learner, state, [random_batch(config)], 1)[0])
+    batch = random_batch(config, seed=1)
+    together = run.score(batch.steps.observation, batch.action)
+    assert_close(run.score(batch.steps.observation[:, :1], batch.action[:, :1]), together[:, :1])

@@ -61,6 +61,21 @@ def test_byol_explore_matches_the_paper():
     assert_close((result.losses["world_model_loss"], result.reward), (5 * loss, reward))
 
 
+def test_centred_targets_lose_the_batchs_mean_and_keep_it_for_scoring():
+    config = tiny(method="byol_explore", target_latents="centred")
+    batch = random_batch(config)
+    state, result = curiosity(config, batch)
+    latents = np.array(
+        [[literal.encode(state.explorer, o) for o in row] for row in batch.steps.observation]
+    )
+    centre = latents.mean((0, 1))
+    assert_close(result.latents, np.apply_along_axis(literal.unit, -1, latents - centre))
+    after = learner_and_state(config)[0].explorer.next_state(
+        result.state, state.params.agent["encoder"]
+    )
+    assert_close(after["centre"], centre)
+
+
 def test_rnd_matches_the_paper():
     config = tiny(method="rnd")
     batch = random_batch(config)
@@ -147,7 +162,7 @@ def gradient_norms(config, pick):
     return gradients[0], lambda tree: float(optax.tree.norm(tree)), gradients[1]
 
 
-@pytest.mark.parametrize("method", ["blade", "byol_explore"])
+@pytest.mark.parametrize("method", ["blade", "byol_explore", "byol_hindsight"])
 def test_world_model_trains_the_shared_networks_but_not_the_target(method):
     params, norm, target = gradient_norms(
         tiny(method=method), lambda r: r.losses["world_model_loss"]

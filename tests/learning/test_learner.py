@@ -56,7 +56,9 @@ def test_one_and_four_devices_make_the_same_update(method):
     assert_close(updated(learner, state, [batch], 4), updated(learner, state, [batch], 1))
 
 
-@pytest.mark.parametrize("method", ["byol_explore", "rnd", "none"])
+@pytest.mark.parametrize(
+    "method", ["byol_explore", "byol_hindsight", "disagreement", "rnd", "none"]
+)
 def test_sharding_changes_no_gradient_or_statistic(method):
     config = tiny(method=method, regime="mixed")
     batch, (learner, state) = random_batch(config), learner_and_state(config)

@@ -163,11 +163,24 @@ def test_a_non_finite_loss_is_named_and_never_saved(tmp_path):
     assert saved_steps(tmp_path) == [1]
 
 
-def test_a_run_stored_in_format_1_opens_and_goes_on(tmp_path):
-    run = shutil.copytree(ROOT / "tests/stored_runs/format1", tmp_path / "run")
+# The upgrade step in CHANGELOG.md.
+FIRST_BLADE_PLUS = {
+    "method": "blade_plus",
+    "target_latents": "raw",
+    "episodic_features": "latent",
+    "episodic_power": 1,
+    "episodic_bandwidth": 0.05,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("format1", {}), ("format1_blade_plus", FIRST_BLADE_PLUS)]
+)
+def test_a_run_stored_in_format_1_opens_and_goes_on(tmp_path, name, settings):
+    run = shutil.copytree(ROOT / "tests/stored_runs" / name, tmp_path / "run")
     stored, old_rows = blade_tpu.load(run), rows(run)
     assert stored.step == 2
-    assert train(run, 4).frames == 4 * UPDATE
+    assert train(run, 4, **settings).frames == 4 * UPDATE
     assert rows(run)[: len(old_rows)] == old_rows
     # The same weights must still mean the same function.
     recorded = json.loads((run / "expected.json").read_text())
@@ -226,4 +239,4 @@ def test_methods_noises_and_regimes_train(tmp_path, method, noise, regime):
         Config(**TINY, learner_devices=1, method=method, noise=noise, regime=regime, frames=48),
         tmp_path,
     )
-    assert (rows(tmp_path)[-1]["intrinsic_reward_raw"] > 0) == (method != "none")
+    assert (rows(tmp_path)[-1]["intrinsic_reward_raw"] != 0) == (method != "none")

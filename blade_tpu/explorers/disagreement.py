@@ -1,0 +1,85 @@
+"""Disagreement (Pathak et al., 2019): reward the variance of an ensemble of forward models."""
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from blade_tpu.networks.agent import Agent
+from blade_tpu.networks.precision import compute_dtype, run_in
+from blade_tpu.networks.predictor import predictor
+from blade_tpu.networks.transform import network
+from blade_tpu.types import AXIS, Array, Batch, Curiosity, Features, Tree
+
+MEMBERS = 5
+SHARE_SEEN = 0.8  # Each member trains on its own sample of the transitions.
+
+
+class FixedFeatures(struct.PyTreeNode):
+    """A random encoder, and the statistics that standardise its input.
+
+    Attributes:
+        encoder: Never trained.
+        mean: Of each pixel, under the random policy that a run starts with.
+        deviation: The mean of the pixels' deviations. It is 0 until a batch has set both.
+    """
+
+    encoder: Tree
+    mean: Array
+    deviation: Array
+
+    def fitted(self, observations: Array) -> "FixedFeatures":
+        """Takes the statistics from [T + 1, B, ...], unless it has them already."""
+        mean = jax.lax.pmean(observations.mean((0, 1)), AXIS)
+        variance = jax.lax.pmean(jnp.square(observations - mean).mean((0, 1)), AXIS)
+        known = self.deviation > 0
+        return self.replace(
+            mean=jnp.where(known, self.mean, mean),
+            deviation=jnp.where(known, self.deviation, jnp.sqrt(variance).mean()),
+        )
+
+
+class Disagreement:
+    def __init__(self, agent: Agent) -> None:
+        config, num_actions = agent.config, agent.spec.num_actions
+        self._agent, self._dtype = agent, compute_dtype(config, agent.platform)
+
+        def member(inputs: Array) -> Array:
+            return predictor(config, inputs, config.latent_size)
+
+        def ensemble(latent: Array, action: Array) -> Array:
+            one_hot = jax.nn.one_hot(action, num_actions, dtype=latent.dtype)
+            inputs = jnp.concatenate([latent, one_hot], -1)
+            return jnp.stack([hk.to_module(member)("member")(inputs) for _ in range(MEMBERS)])
+
+        self._ensemble = network(ensemble)
+
+    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
+        ensemble_key, encoder_key = jax.random.split(key)
+        agent = self._agent
+        latent, action = jnp.zeros((1, agent.config.latent_size)), jnp.zeros(1, jnp.int32)
+        fixed = FixedFeatures(
+            agent.encoder.init(encoder_key), jnp.zeros(agent.spec.observation_shape), jnp.float32(0)
+        )
+        return self._ensemble.init(ensemble_key, latent, action), fixed
+
+    def loss_and_reward(
+        self, params: Tree, state: FixedFeatures, keys: Array, batch: Batch, features: Features
+    ) -> Curiosity:
+        """r_t = Var_i f_i(z_t, a_t), averaged over the latent. It never looks at z_{t+1}."""
+        observations = jnp.float32(batch.steps.observation)
+        state = state.fitted(observations)
+        standard = (observations - state.mean) / jnp.where(state.deviation > 0, state.deviation, 1)
+        latent = self._agent.encoder.apply(state.encoder, standard)
+        guesses = run_in(self._dtype, self._ensemble.apply, params, latent[:-1], batch.action)
+
+        def sample(key: Array) -> Array:
+            return jax.random.bernoulli(key, SHARE_SEEN, (MEMBERS, len(batch.action)))
+
+        weight = jax.vmap(sample, out_axes=2)(keys) * batch.valid / SHARE_SEEN
+        errors = jnp.square(guesses - latent[1:]).mean(-1)
+        losses = {"ensemble_loss": jnp.mean(errors * weight, (1, 2)).sum()}
+        return Curiosity(guesses.var(0).mean(-1), losses, state, latents=latent)
+
+    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
+        return state

@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+
+from blade_tpu.explorers import controllable
+from blade_tpu.types import Batch
+from tests.support import SPEC, alone, assert_close, random_batch, tiny
+
+
+def test_traces_go_on_across_sequences_and_restart_with_each_episode():
+    config = tiny()
+    regression = controllable.Regression.initial(config.batch_size, 2, SPEC.num_actions)
+    expected, decay = np.zeros(regression.traces.shape), controllable.TRACE_DECAYS[:, None]
+    for seed in range(2):
+        batch = random_batch(config, seed)
+        batch = batch.replace(env_id=np.roll(batch.env_id, seed))
+        batch.steps.first[0, 2] = True  # As after a resume on Atari.
+        for j, env in enumerate(batch.env_id):
+            for first, action in zip(
+                batch.steps.first[:, j], [None, *batch.action[:, j]], strict=True
+            ):
+                if action is not None:
+                    expected[env] = decay * expected[env] + (1 - decay) * np.eye(5)[action]
+                expected[env] *= not first
+        latents = np.zeros((*batch.action.shape, 2), np.float32)
+        regression = alone(controllable.updated, regression, latents, batch)
+        assert_close(regression.traces, expected)
+
+
+def walks_with_noise_that_noop_redraws(length=100, count=256):
+    """Latents are [position, 3 of loud noise]. Actions 1 and 2 move left and right."""
+    rng = np.random.default_rng(0)
+    action = rng.integers(0, 5, (length + 1, count))
+    position = np.cumsum((action[1:] == 2) * 1.0 - (action[1:] == 1), 0)
+    last_noop = np.maximum.accumulate((action[1:] == 0) * np.arange(length)[:, None])
+    noise = rng.normal(0, 10, (length, count, 3))[last_noop, np.arange(count)]
+    batch = Batch.of(1, SPEC, None, action, np.zeros(action.shape, bool))
+    return np.float32(np.concatenate([position[..., None], noise], -1)), batch
+
+
+def test_the_projection_keeps_the_position_and_drops_louder_noise_that_an_action_redraws():
+    latents, batch = walks_with_noise_that_noop_redraws()
+    regression = alone(
+        controllable.updated, controllable.Regression.initial(256, 4, 5), latents, batch
+    )
+    weights, variance = jax.jit(controllable.projection)(regression)
+    kept = np.square(weights).sum(1) * latents.var((0, 1))
+    assert latents[..., 1:].var((0, 1)).sum() > 10 * latents[..., 0].var()
+    assert kept[0] > 20 * kept[1:].sum()
+    assert_close(variance, (latents @ weights).var((0, 1)).sum(), 1e-3)
+
+
+def test_a_world_in_which_nothing_varies_projects_to_zero():
+    weights, variance = controllable.projection(controllable.Regression.initial(1, 4, 5))
+    assert not np.any(weights)
+    assert variance == 0
