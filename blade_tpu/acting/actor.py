@@ -62,6 +62,22 @@ def perceive(
     return Percept(add_noise(observation, keys), jnp.where(first, NOOP, state.chosen)), drawn
 
 
+def uniform(words: Array) -> Array:
+    """uint32 -> [0, 1)."""
+    return (words >> 8).astype(jnp.float32) / 2**24
+
+
+def after(
+    agent: Agent, state: ActorState, first: Array, drawn: Array, chosen: Array, stickiness: Array
+) -> ActorState:
+    """The state once an action is chosen. `stickiness` is uniform, and `drawn` is `perceive`'s."""
+    last_executed = jnp.where(first, NOOP, state.executed)
+    executed = noise.executed_action(agent.config, chosen, last_executed, stickiness)
+    return state.replace(
+        clock=state.clock + 1, pattern_step=drawn, chosen=chosen, executed=executed
+    )
+
+
 def act(
     agent: Agent, params: Tree, state: ActorState, observation: Array, first: Array, words: Array
 ) -> tuple[ActorState, Percept, Array]:
@@ -70,14 +86,10 @@ def act(
     `words` are the `random_words` of this step.
     """
     percept, drawn = perceive(agent, state, observation, first)
-    inputs = (percept.observation[None], percept.previous_action[None], first[None])
-    history = agent.unroll(params, state.history, *inputs).history[0]
-    logits = agent.logits(params, history)
-
-    uniform = (words >> 8).astype(jnp.float32) / 2**24
+    history, logits = agent.step(
+        params, state.history, percept.observation, percept.previous_action, first
+    )
     thresholds = jnp.cumsum(jax.nn.softmax(logits), -1)[:, :-1]
-    chosen = jnp.sum(uniform[:, :1] >= thresholds, -1)
-    last_executed = jnp.where(first, NOOP, state.executed)
-    executed = noise.executed_action(agent.config, chosen, last_executed, uniform[:, 1])
-    next_state = ActorState(state.key, state.clock + 1, drawn, history, chosen, executed)
-    return next_state, percept, logits
+    chosen = jnp.sum(uniform(words[:, :1]) >= thresholds, -1)
+    state = after(agent, state, first, drawn, chosen, uniform(words[:, 1]))
+    return state.replace(history=history), percept, logits

@@ -6,7 +6,7 @@ import pathlib
 import re
 import shutil
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from absl import flags
@@ -73,7 +73,7 @@ def workdir_option(text: str) -> Option:
     return Option("workdir", text, required=True)
 
 
-def config_options() -> list[Option]:
+def config_options(own_defaults: Mapping[str, tuple[Any, ...]] = {}) -> list[Option]:
     """One for each setting. Their default is None, so that the config can tell they are unset."""
 
     def shown(value: Any) -> str:
@@ -84,6 +84,8 @@ def config_options() -> list[Option]:
         about = field.metadata
         defaults = [shown(about["default"])]
         defaults += [f"{case}: {shown(value)}" for case, value in about["by_case"].items()]
+        if name in own_defaults:
+            defaults = [",".join(map(shown, own_defaults[name]))]
         choices = f" One of {', '.join(about['choices'])}." if about["choices"] else ""
         text = f"{about['help']}{choices} [{'; '.join(defaults)}]"
         if about["section"]:
@@ -91,8 +93,8 @@ def config_options() -> list[Option]:
     return options
 
 
-def grid_options() -> list[Option]:
-    """The settings again, each taking a list of values."""
+def grid_options(own_defaults: Mapping[str, tuple[Any, ...]] = {}) -> list[Option]:
+    """The settings again, each taking a list of values. Help shows a command's `own_defaults`."""
     plurals = [
         Option(
             f"{name}s", f"Values of --{name}, as in {example}.", list_of(parser_of(FIELDS[name]))
@@ -105,7 +107,9 @@ def grid_options() -> list[Option]:
             return lambda text: tuple(map(option.parse, text.split(";")))
         return list_of(option.parse)
 
-    return plurals + [dataclasses.replace(x, parse=several(x)) for x in config_options()]
+    return plurals + [
+        dataclasses.replace(x, parse=several(x)) for x in config_options(own_defaults)
+    ]
 
 
 def axes_in(values: dict[str, Any]) -> dict[str, tuple[Any, ...]]:

@@ -19,7 +19,7 @@ from blade_tpu.cli import flags
 from blade_tpu.errors import InputError, RunError, suggestion
 from blade_tpu.log import log
 
-COMMANDS = ("demo", "train", "sweep", "evaluate", "plot", "bench")
+COMMANDS = ("demo", "train", "sweep", "evaluate", "plot", "trap", "bench")
 FAILED, BAD_INPUT = 1, 2
 
 

@@ -15,6 +15,14 @@ from blade_tpu.types import EnvSpec, TimeStep
 SIDE = 84
 MONTEZUMA = "MontezumaRevenge"
 MONTEZUMA_ROOMS = 24
+FIRST_ROOM = 1
+# (action, steps): takes the key and opens the right door, from a start with one no-op.
+# fmt: off
+ROUTE_TO_SECOND_ROOM = (
+    (5, 8), (3, 6), (11, 1), (0, 8), (11, 2), (0, 8), (3, 1), (5, 9), (4, 12), (12, 1),
+    (4, 15), (2, 9), (4, 2), (1, 1), (0, 10), (3, 12), (0, 17), (3, 2), (11, 1), (3, 18),
+)
+# fmt: on
 _ROOM_ADDRESS = 3
 
 

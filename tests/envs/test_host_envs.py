@@ -10,11 +10,6 @@ from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError, RunError
 from tests.support import tiny
 
-# fmt: off
-ROUTE = [(5, 8), (3, 6), (11, 1), (0, 8), (11, 2), (0, 8), (3, 1), (5, 9), (4, 12), (12, 1),
-         (4, 15), (2, 9), (4, 2), (1, 1), (0, 10), (3, 12), (0, 17), (3, 2), (11, 1), (3, 18)]
-# fmt: on
-
 
 def play(actions, seeds=(0,), **settings):
     """Entry n is the time step after n actions."""
@@ -28,7 +23,9 @@ def play(actions, seeds=(0,), **settings):
 
 
 def test_the_route_takes_the_key_opens_the_door_and_enters_room_two():
-    steps = play([action for action, count in ROUTE for _ in range(count)], seeds=(0, 1))
+    steps = play(
+        [action for action, count in atari.ROUTE_TO_SECOND_ROOM for _ in range(count)], seeds=(0, 1)
+    )
     assert (steps.observation.shape[2:], steps.observation.dtype) == ((84, 84, 1), np.uint8)
     assert {int(t): steps.reward[t, 0] for t in steps.reward[:, 0].nonzero()[0]} == {
         83: 100,

@@ -1,0 +1,153 @@
+"""Trains models on random play of Montezuma's Revenge, and measures what their rewards favour."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from blade_tpu.acting import seeds
+from blade_tpu.acting.host_collector import split_batch
+from blade_tpu.acting.script import ScriptedActor
+from blade_tpu.config import FIELDS, Config
+from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.envs import atari
+from blade_tpu.errors import InputError, RunError
+from blade_tpu.learning.learner import Learner, LearnerState
+from blade_tpu.log import log
+from blade_tpu.networks.agent import Agent
+from blade_tpu.runtime import setup
+from blade_tpu.runtime.trained import TrainedRun
+from blade_tpu.runtime.trainer import learner_state
+from blade_tpu.types import NOOP, Array, Batch
+
+PROBE_STEPS = 256
+RANDOM_PROBES, ROUTE_PROBES = 32, 8
+# Models that agree on these are given one stream of frames.
+_PLAY_SETTINGS = (
+    *(name for name, field in FIELDS.items() if field.metadata["section"] == "Environment"),
+    *("noise", "seed", "frames", "batch_size", "sequence_length"),
+)
+
+
+class Ratio(NamedTuple):
+    """One mean reward over another, with its jackknife standard error over the probes."""
+
+    value: float
+    error: float
+
+
+class Verdict(NamedTuple):
+    """Both are NaN where the reward to compare with is not above 0.
+
+    Attributes:
+        noop: No-op against the other actions, in the first room.
+        unseen_room: The second room against the first.
+    """
+
+    noop: Ratio
+    unseen_room: Ratio
+
+
+def checked(config: Config) -> Config:
+    config = setup.checked(dataclasses.replace(config, num_envs=config.batch_size))
+    if config.env != atari.MONTEZUMA:
+        raise InputError(
+            f"--env must be {atari.MONTEZUMA}: the route to a new room is that game's."
+        )
+    if config.method == "none":
+        raise InputError("--method=none has no intrinsic reward to measure.")
+    if config.num_hosts > 1:
+        raise InputError("--num_hosts must be 1: the trap is measured on one host.")
+    return config
+
+
+def ratio(reward: np.ndarray, favoured: np.ndarray, others: np.ndarray) -> Ratio:
+    """The mean reward where `favoured` over that where `others`. All are [T, B]."""
+
+    def means(mask: np.ndarray) -> np.ndarray:
+        """Over all sequences, and then without each in turn."""
+        sums, counts = (reward * mask).sum(0, np.float64), mask.sum(0)
+        return (sums.sum() - np.r_[0, sums]) / (counts.sum() - np.r_[0, counts])
+
+    above, below = means(favoured), means(others)
+    ratios = above / np.where(below > 0, below, np.nan)
+    return Ratio(float(ratios[0]), float(np.sqrt((len(ratios) - 2) * ratios[1:].var())))
+
+
+def _probes(agent: Agent) -> tuple[Batch, np.ndarray]:
+    """Fresh episodes, and which of them follow the route, [B]."""
+    # The route works only from one start, and only if every action is executed.
+    exact = dataclasses.replace(
+        agent.config, max_noops=1, emulator_stickiness=0, episode_steps=2 * PROBE_STEPS
+    )
+    route = [action for action, count in atari.ROUTE_TO_SECOND_ROOM for _ in range(count)]
+    purpose = seeds.Purpose.EVALUATION
+    actors = (
+        ScriptedActor(agent, RANDOM_PROBES, purpose),
+        ScriptedActor(Agent(exact, agent.spec, agent.platform), ROUTE_PROBES, purpose, route),
+    )
+    parts = [actor.unroll(PROBE_STEPS) for actor in actors]
+    steps, previous_action = jax.tree.map(
+        lambda *halves: np.concatenate(halves, 1), *[(x.steps, x.previous_action) for x in parts]
+    )
+    on_route = np.arange(RANDOM_PROBES + ROUTE_PROBES) >= RANDOM_PROBES
+    return parts[0].replace(steps=steps, previous_action=previous_action), on_route
+
+
+def _verdict(model: TrainedRun, probes: Batch, on_route: np.ndarray) -> Verdict:
+    steps, action = probes.steps, np.asarray(probes.action)
+    reward = model.score(steps.observation, action, steps.first)
+    if not np.isfinite(reward).all():
+        raise RunError(f"{model.config.method} diverged. A lower --learning_rate may help.")
+    at_home = steps.place[1:] == atari.FIRST_ROOM
+    familiar, unseen = probes.valid & at_home & ~on_route, probes.valid & ~at_home
+    return Verdict(
+        noop=ratio(reward, familiar & (action == NOOP), familiar & (action != NOOP)),
+        unseen_room=ratio(reward, unseen, familiar),
+    )
+
+
+def _learn(
+    learner: Learner, carry: tuple[LearnerState, Array], batch: Batch
+) -> tuple[LearnerState, Array]:
+    """One update. No actor carries the recurrent state, so this does, as an actor would."""
+    state, history = carry
+    seen = (batch.steps.observation, batch.previous_action, batch.steps.first)
+    features = learner.agent.unroll(state.target_params, history, *(x[:-1] for x in seen))
+    return learner.update(state, batch.replace(history=history))[0], features.history[-1]
+
+
+def _on_the_same_frames(configs: Sequence[Config], devices: Devices) -> list[Verdict]:
+    learners = [setup.build_learner(config, devices.platform) for config in configs]
+    config, agent, shards = configs[0], learners[0].agent, len(devices.learners)
+    steps = [devices.pmap(functools.partial(_learn, learner), donate=0) for learner in learners]
+    carries = [
+        devices.replicate((learner_state(x, None), np.zeros(shape, np.float32)))
+        for x in learners
+        for shape in [(config.batch_size // shards, x.config.history_size)]
+    ]
+    player = ScriptedActor(agent, config.batch_size, seeds.Purpose.TRAINING)
+    updates = -(-config.frames // config.frames_per_update)
+    log.info("Noise %s: %d updates of %d model(s).", config.noise, updates, len(learners))
+    for _ in range(updates):
+        batch = devices.put(split_batch(player.unroll(config.sequence_length), shards))
+        jax.block_until_ready(carries)  # Or batches would pile up.
+        carries = [step(carry, batch) for step, carry in zip(steps, carries, strict=True)]
+    probes = _probes(agent)
+    return [
+        _verdict(TrainedRun(learner, fetch_replica(state)), *probes)
+        for learner, (state, _) in zip(learners, carries, strict=True)
+    ]
+
+
+def measure(configs: Sequence[Config]) -> Iterator[tuple[Config, Verdict]]:
+    """Yields each of the `checked` configs with its verdict, as soon as that is known."""
+    groups: dict[tuple[object, ...], list[Config]] = {}
+    for config in configs:
+        groups.setdefault(tuple(getattr(config, x) for x in _PLAY_SETTINGS), []).append(config)
+    for group in groups.values():
+        verdicts = _on_the_same_frames(group, setup.start_devices(group[0]))
+        yield from zip(group, verdicts, strict=True)
