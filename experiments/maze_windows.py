@@ -16,23 +16,30 @@ from blade_tpu.storage import files
 WINDOW = 250_000
 
 
-def figures(run: runs.Run) -> tuple[str, str, str]:
-    # A row ends with the first update at or past a multiple of --log_frames.
-    def rate(after: int, until: int) -> float:
-        slack = run.config.frames_per_update - 1
-        return run.mean("all_rooms_rate", after + slack, until + slack)
+def finished_runs(workdir: str) -> list[runs.Run]:
+    return [run for run in runs.find(files.folder_path(workdir)) if run.frames >= run.config.frames]
 
-    length = run.frames // WINDOW * WINDOW
-    windows = {end: rate(end - WINDOW, end) for end in range(WINDOW, length + 1, WINDOW)}
-    first = next((f"{end / 1e6:g}M" for end, share in windows.items() if share >= 0.15), "never")
-    best = max(share for end, share in windows.items() if end > length / 2)
-    return first, f"{100 * best:.1f}", f"{100 * rate(length - 2 * WINDOW, length):.1f}"
+
+def share(run: runs.Run, after: int, until: int) -> float:
+    # A row ends with the first update at or past a multiple of --log_frames.
+    slack = run.config.frames_per_update - 1
+    return run.mean("all_rooms_rate", after + slack, until + slack)
+
+
+def late_share(run: runs.Run) -> float:
+    return share(run, run.config.frames - 2 * WINDOW, run.config.frames)
+
+
+def figures(run: runs.Run) -> tuple[str, str, str]:
+    length = run.config.frames
+    windows = {end: share(run, end - WINDOW, end) for end in range(WINDOW, length + 1, WINDOW)}
+    first = next((f"{end / 1e6:g}M" for end, rate in windows.items() if rate >= 0.15), "never")
+    best = max(rate for end, rate in windows.items() if end > length / 2)
+    return first, f"{100 * best:.1f}", f"{100 * late_share(run):.1f}"
 
 
 def main(workdir: str) -> None:
-    found = [
-        run for run in runs.find(files.folder_path(workdir)) if run.frames >= run.config.frames
-    ]
+    found = finished_runs(workdir)
     titles = runs.world_titles([run.config for run in found])
     by_title = collections.defaultdict(list)
     for run in sorted(found, key=lambda run: run.config.seed):
