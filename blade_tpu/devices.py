@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -48,6 +50,13 @@ class Devices:
     def replicate(self, tree: Tree) -> Tree:
         """Every array gets buffers of its own, so all of them can be donated."""
         return self.put(jax.tree.map(lambda x: np.stack([x] * len(self.learners)), tree))
+
+
+def cores() -> list[int]:
+    """The CPU cores that this process may use."""
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def first_shard(tree: Tree) -> Tree:

@@ -14,7 +14,8 @@ OPTIONS = [
 
 def run(values: dict[str, Any]) -> int:
     from blade_tpu.analysis import figures, runs
-    from blade_tpu.runtime import cpu, sweep
+    from blade_tpu.devices import cores
+    from blade_tpu.runtime import sweep
     from blade_tpu.storage import files
 
     workdir = files.folder_path(values["workdir"])
@@ -28,7 +29,7 @@ def run(values: dict[str, Any]) -> int:
     jobs = sweep.plan(workdir, axes)
     # An accelerator takes one process at a time, and the maze is quick enough without one.
     os.environ["JAX_PLATFORMS"] = "cpu"
-    if status := sweep.run(jobs, at_once=len(cpu.cores())):
+    if status := sweep.run(jobs, at_once=len(cores())):
         return status
     groups = runs.group([runs.read(job.folder) for job in jobs])
     files.write_whole(workdir / "demo.png", figures.encode(figures.maze_story(groups), "png"))

@@ -1,6 +1,5 @@
 """Atari games through EnvPool."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +7,7 @@ import envpool
 import numpy as np
 
 from blade_tpu.config import ATARI_ACTION_REPEAT, Config
+from blade_tpu.devices import cores
 from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError, RunError, suggestion
 from blade_tpu.types import EnvSpec, TimeStep
@@ -60,7 +60,7 @@ class Atari(HostEnvs):
         self._pool = envpool.make_gymnasium(
             f"{config.env}-v5",
             num_envs=len(seeds),
-            num_threads=min(len(seeds), os.cpu_count() or 1),
+            num_threads=min(len(seeds), len(cores())),
             seed=list(seeds),
             max_episode_steps=config.episode_steps,
             stack_num=1,

@@ -7,21 +7,14 @@ cores. A device for each core, each with its share of the batch, can.
 import contextlib
 import dataclasses
 import os
-import sys
 
 import jax
 
 from blade_tpu.config import Config
+from blade_tpu.devices import cores
 
 _COUNT = "jax_num_cpu_devices"
 _count_is_ours = False  # JAX fixes the count for the whole process, and so for later runs too.
-
-
-def cores() -> list[int]:
-    """Those that this process may use."""
-    if sys.platform == "linux":
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def _learners(config: Config, available: int) -> int:

@@ -17,10 +17,11 @@ from typing import Any
 
 from etils import epath
 
+from blade_tpu import devices
 from blade_tpu.config import FIELDS, Config, as_text, experiment_differences
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.runtime import cpu, setup, signals
+from blade_tpu.runtime import setup, signals
 from blade_tpu.storage import run_folder
 
 Settings = dict[str, Any]
@@ -73,11 +74,10 @@ def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:
     for settings in grid(axes):
         config = setup.checked(Config(**settings))
         same = (path for path, other in stored.items() if _is_same_run(other, config))
-        folder = next(same, workdir / _name(config, varied))
-        frames = (run_folder.read_progress(folder) or {}).get("frames", 0)
-        finished = (
-            folder in stored and _is_same_run(stored[folder], config) and frames >= config.frames
-        )
+        if folder := next(same, None):
+            finished = (run_folder.read_progress(folder) or {}).get("frames", 0) >= config.frames
+        else:
+            folder, finished = workdir / _name(config, varied), False
         jobs[folder] = Job(folder, settings, finished)
     return list(jobs.values())
 
@@ -111,7 +111,7 @@ def run(jobs: Sequence[Job], at_once: int) -> int:
     log.info("%d runs, %d already finished.", len(jobs), len(jobs) - len(waiting))
     at_once = max(min(at_once, len(waiting)), 1)
     free_cores: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
-    cores = cpu.cores() if sys.platform == "linux" else []
+    cores = devices.cores() if sys.platform == "linux" else []
     for slot in range(at_once):
         free_cores.put(cores[slot::at_once] if 1 < at_once <= len(cores) else [])
     processes: list[subprocess.Popen[str]] = []
