@@ -128,6 +128,10 @@ class Config:
         gym=4)
     kappa: int = setting(
         "Exploration", "BLaDE's noise level for rewards. Lower it for noisier worlds.", 10)
+    kappa_rule: str = setting(
+        "Exploration", "adaptive lowers BLaDE's level from --kappa towards 1 in states whose "
+        "future is hard to predict. Try it with --kappa=30.", "fixed",
+        choices=("fixed", "adaptive"))
     noise_levels: int = setting(
         "Exploration", "BLaDE's highest noise level in training (L).", 100, POSITIVE)
     noise_beta: float = setting(

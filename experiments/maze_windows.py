@@ -3,8 +3,9 @@
     launch/local.sh python experiments/maze_windows.py runs/figure3
 
 Each figure is about the share of episodes that pass every door. "First" is the end of the first
-250k-step window in which it reaches 15%, "best" is its highest window in the run's second half,
-and "late" is the share over the last 500k steps.
+250k-step window in which it reaches 15%, among windows laid end to end, and "sliding" among those
+that end at any multiple of 50k. "Best" is its highest window in the run's second half, and "late"
+is the share over the last 500k steps.
 """
 
 import collections
@@ -13,7 +14,7 @@ import sys
 from blade_tpu.analysis import runs
 from blade_tpu.storage import files
 
-WINDOW = 250_000
+WINDOW, SLIDE = 250_000, 50_000
 
 
 def finished_runs(workdir: str) -> list[runs.Run]:
@@ -30,12 +31,24 @@ def late_share(run: runs.Run) -> float:
     return share(run, run.config.frames - 2 * WINDOW, run.config.frames)
 
 
-def figures(run: runs.Run) -> tuple[str, str, str]:
-    length = run.config.frames
-    windows = {end: share(run, end - WINDOW, end) for end in range(WINDOW, length + 1, WINDOW)}
-    first = next((f"{end / 1e6:g}M" for end, rate in windows.items() if rate >= 0.15), "never")
-    best = max(rate for end, rate in windows.items() if end > length / 2)
-    return first, f"{100 * best:.1f}", f"{100 * late_share(run):.1f}"
+def windows(run: runs.Run, stride: int) -> dict[int, float]:
+    ends = range(WINDOW, run.config.frames + 1, stride)
+    return {end: share(run, end - WINDOW, end) for end in ends}
+
+
+def first(run: runs.Run, stride: int) -> str:
+    reached = (end for end, rate in windows(run, stride).items() if rate >= 0.15)
+    return next((f"{end / 1e6:g}M" for end in reached), "never")
+
+
+def figures(run: runs.Run) -> tuple[str, ...]:
+    best = max(rate for end, rate in windows(run, WINDOW).items() if end > run.config.frames / 2)
+    return (
+        first(run, WINDOW),
+        first(run, SLIDE),
+        f"{100 * best:.1f}",
+        f"{100 * late_share(run):.1f}",
+    )
 
 
 def main(workdir: str) -> None:
@@ -44,7 +57,7 @@ def main(workdir: str) -> None:
     by_title = collections.defaultdict(list)
     for run in sorted(found, key=lambda run: run.config.seed):
         by_title[titles[runs.world(run.config)]].append(run)
-    print("| World | Method | First | Best, % | Late, % |\n|---|---|---|---|---|")
+    print("| World | Method | First | Sliding | Best, % | Late, % |\n|---|---|---|---|---|---|")
     for title, members in by_title.items():
         for group in runs.group(members):
             columns = (", ".join(column) for column in zip(*map(figures, group.runs), strict=True))

@@ -86,11 +86,14 @@ class Blade(WorldModel):
     ) -> tuple[Array, Array]:
         draws = draw(self.config, keys, context.shape[1])
         term = run_in(self.dtype, self._from_context.apply, params, context)
-        kappa = jnp.full((1, 1, 1), self.config.kappa)
-        return (
-            self._error(params, term, target, draws.level, draws.training_noise),
-            self._error(*jax.lax.stop_gradient((params, term)), target, kappa, draws.reward_noise),
-        )
+        error = self._error(params, term, target, draws.level, draws.training_noise)
+        kappa, trained = self.reward_level(params, context, error)
+        frozen = jax.lax.stop_gradient((params, term))
+        return trained, self._error(*frozen, target, kappa, draws.reward_noise)
+
+    def reward_level(self, params: Tree, context: Array, error: Array) -> tuple[Array, Array]:
+        """Returns kappa and the errors to train on, given the training pass's `error`."""
+        return jnp.full((1, 1, 1), self.config.kappa), error
 
     def _error(self, params: Tree, term: Array, target: Array, level: Array, noise: Array) -> Array:
         """Noises the target by equation 1, and reconstructs it by equation 3."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from blade_tpu.config import Config
 from blade_tpu.errors import InputError, suggestion
 from blade_tpu.explorers import (
+    adaptive_kappa,
     blade,
     byol_explore,
     byol_hindsight,
@@ -22,9 +23,15 @@ from blade_tpu.types import Explorer
 
 Factory = Callable[[Agent], Explorer]
 
+
+def _blade(agent: Agent) -> Explorer:
+    adaptive = agent.config.kappa_rule == "adaptive"
+    return adaptive_kappa.AdaptiveKappa(agent) if adaptive else blade.Blade(agent)
+
+
 BUILT_IN: dict[str, Factory] = {
-    "blade": blade.Blade,
-    "blade_plus": blade.Blade,  # With other defaults: see config.py.
+    "blade": _blade,
+    "blade_plus": _blade,  # With other defaults: see config.py.
     "byol_explore": byol_explore.ByolExplore,
     "byol_hindsight": byol_hindsight.ByolHindsight,
     "disagreement": disagreement.Disagreement,

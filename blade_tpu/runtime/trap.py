@@ -25,6 +25,7 @@ from blade_tpu.types import NOOP, Array, Batch
 
 PROBE_STEPS = 256
 RANDOM_PROBES, ROUTE_PROBES = 32, 8
+_PROGRESS_LINES = 5
 # Models that agree on these are given one stream of frames.
 _PLAY_SETTINGS = (
     *(name for name, field in FIELDS.items() if field.metadata["section"] == "Environment"),
@@ -131,8 +132,9 @@ def _on_the_same_frames(configs: Sequence[Config], devices: Devices) -> list[Ver
     ]
     player = ScriptedActor(agent, config.batch_size, seeds.Purpose.TRAINING)
     updates = -(-config.frames // config.frames_per_update)
-    log.info("Noise %s: %d updates of %d model(s).", config.noise, updates, len(learners))
-    for _ in range(updates):
+    for done in range(updates):
+        if done % -(-updates // _PROGRESS_LINES) == 0:
+            log.info("Noise %s: %d of %d updates done.", config.noise, done, updates)
         batch = devices.put(split_batch(player.unroll(config.sequence_length), shards))
         jax.block_until_ready(carries)  # Or batches would pile up.
         carries = [step(carry, batch) for step, carry in zip(steps, carries, strict=True)]
