@@ -15,6 +15,7 @@ from blade_tpu.types import AXIS, Array, Batch
 TRACE_DECAYS = np.array([0, 0.6, 0.85, 0.95, 0.99], np.float32)  # The last 1 to 100 actions.
 COVARIANCE_DECAY = 0.7  # The encoder changes quickly at first, and the regression must follow.
 RIDGE = 3e-4
+_ROUNDING = 5e-7  # Of the trace. A smaller ridge can fail in float32 when latents collapse.
 _SMALLEST_RIDGE = 1e-12  # A world in which nothing varies must not divide by 0.
 
 
@@ -67,7 +68,7 @@ def updated(regression: Regression, latents: Array, batch: Batch) -> Regression:
 
 
 def _root(covariance: Array) -> Array:
-    ridge = RIDGE * jnp.diag(covariance).mean() + _SMALLEST_RIDGE
+    ridge = max(RIDGE, _ROUNDING * len(covariance)) * jnp.diag(covariance).mean() + _SMALLEST_RIDGE
     return jnp.linalg.cholesky(covariance + ridge * jnp.eye(len(covariance)))
 
 

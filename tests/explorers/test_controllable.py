@@ -53,3 +53,12 @@ def test_a_world_in_which_nothing_varies_projects_to_zero():
     weights, variance = controllable.projection(controllable.Regression.initial(1, 4, 5))
     assert not np.any(weights)
     assert variance == 0
+
+
+def test_wide_latents_that_collapse_onto_a_line_stay_finite():
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.normal(size=(1024, 1)) * rng.normal(size=2048), rng.random((1024, 25))]
+    regression = controllable.Regression(
+        np.zeros((1, 5, 5)), np.cov(rows.T, dtype=np.float32), np.float32(1)
+    )
+    assert np.isfinite(controllable.projection(regression)[1])
