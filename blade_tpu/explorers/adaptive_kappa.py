@@ -35,7 +35,7 @@ class AdaptiveKappa(Blade):
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         params, state = super().init(key, encoder_params)
-        head = self._expected.init(
+        head: Tree = self._expected.init(
             jax.random.fold_in(key, 2), jnp.zeros((1, self.config.history_size))
         )
         params["predictor"]["expected_error"] = head["~"]
