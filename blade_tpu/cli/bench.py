@@ -20,21 +20,7 @@ _COLUMNS = {
     "peak GiB": ("peak_host_gib", ".2f"),
     "of matmul": ("matmul_share", ".0%"),
 }
-_EVERYTHING = {
-    "method": (
-        "blade",
-        "blade_plus",
-        "byol_explore",
-        "byol_hindsight",
-        "disagreement",
-        "rnd",
-        "icm",
-        "none",
-    ),
-    "noise": NOISES,
-    "torso": ("resnet", "nature"),
-    "env": ("MontezumaRevenge",),
-}
+_EVERYTHING = {"noise": NOISES, "torso": ("resnet", "nature"), "env": ("MontezumaRevenge",)}
 
 
 def _size(text: str) -> str:
@@ -57,9 +43,11 @@ OPTIONS = [
 
 
 def _cases(values: dict[str, Any]) -> list[Config]:
+    from blade_tpu.explorers import registry
     from blade_tpu.runtime import setup, sweep
 
-    axes = (_EVERYTHING if values["all"] else {}) | flags.axes_in(values)
+    everything = {"method": tuple(registry.BUILT_IN)} | _EVERYTHING
+    axes = (everything if values["all"] else {}) | flags.axes_in(values)
     sizes = values["sizes"] or (_SIZES if values["all"] else ["large"])
     configs = [Config(**_SIZES[size] | point) for size in sizes for point in sweep.grid(axes)]
     return [

@@ -30,13 +30,14 @@ class FixedFeatures(struct.PyTreeNode):
 
     def fitted(self, observations: Array) -> "FixedFeatures":
         """Takes the statistics from [T + 1, B, ...], unless it has them already."""
-        mean = jax.lax.pmean(observations.mean((0, 1)), AXIS)
-        variance = jax.lax.pmean(jnp.square(observations - mean).mean((0, 1)), AXIS)
-        known = self.deviation > 0
-        return self.replace(
-            mean=jnp.where(known, self.mean, mean),
-            deviation=jnp.where(known, self.deviation, jnp.sqrt(variance).mean()),
-        )
+
+        def measure() -> tuple[Array, Array]:
+            mean = jax.lax.pmean(observations.mean((0, 1)), AXIS)
+            variance = jax.lax.pmean(jnp.square(observations - mean).mean((0, 1)), AXIS)
+            return mean, jnp.sqrt(variance).mean()
+
+        known = jax.lax.cond(self.deviation > 0, lambda: (self.mean, self.deviation), measure)
+        return FixedFeatures(self.encoder, *known)
 
 
 class Disagreement:

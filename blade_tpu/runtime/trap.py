@@ -21,7 +21,7 @@ from blade_tpu.networks.agent import Agent
 from blade_tpu.runtime import setup
 from blade_tpu.runtime.trained import TrainedRun
 from blade_tpu.runtime.trainer import learner_state
-from blade_tpu.types import NOOP, Array, Batch
+from blade_tpu.types import NOOP, Array, Batch, TimeStep
 
 PROBE_STEPS = 256
 RANDOM_PROBES, ROUTE_PROBES = 32, 8
@@ -52,6 +52,14 @@ class Verdict(NamedTuple):
     unseen_room: Ratio
 
 
+class _Probes(NamedTuple):
+    """Fresh episodes: steps [T + 1, B], actions [T, B], and which follow the route, [B]."""
+
+    steps: TimeStep
+    action: np.ndarray
+    on_route: np.ndarray
+
+
 def checked(config: Config) -> Config:
     config = setup.checked(dataclasses.replace(config, num_envs=config.batch_size))
     if config.env != atari.MONTEZUMA:
@@ -78,8 +86,7 @@ def ratio(reward: np.ndarray, favoured: np.ndarray, others: np.ndarray) -> Ratio
     return Ratio(float(ratios[0]), float(np.sqrt((len(ratios) - 2) * ratios[1:].var())))
 
 
-def _probes(agent: Agent) -> tuple[Batch, np.ndarray]:
-    """Fresh episodes, and which of them follow the route, [B]."""
+def _probes(agent: Agent) -> _Probes:
     # The route works only from one start, and only if every action is executed.
     exact = dataclasses.replace(
         agent.config, max_noops=1, emulator_stickiness=0, episode_steps=2 * PROBE_STEPS
@@ -91,20 +98,19 @@ def _probes(agent: Agent) -> tuple[Batch, np.ndarray]:
         ScriptedActor(Agent(exact, agent.spec, agent.platform), ROUTE_PROBES, purpose, route),
     )
     parts = [actor.unroll(PROBE_STEPS) for actor in actors]
-    steps, previous_action = jax.tree.map(
-        lambda *halves: np.concatenate(halves, 1), *[(x.steps, x.previous_action) for x in parts]
+    steps, action = jax.tree.map(
+        lambda *halves: np.concatenate(halves, 1), *[(x.steps, x.action) for x in parts]
     )
-    on_route = np.arange(RANDOM_PROBES + ROUTE_PROBES) >= RANDOM_PROBES
-    return parts[0].replace(steps=steps, previous_action=previous_action), on_route
+    return _Probes(steps, action, np.arange(RANDOM_PROBES + ROUTE_PROBES) >= RANDOM_PROBES)
 
 
-def _verdict(model: TrainedRun, probes: Batch, on_route: np.ndarray) -> Verdict:
-    steps, action = probes.steps, np.asarray(probes.action)
+def _verdict(model: TrainedRun, probes: _Probes) -> Verdict:
+    steps, action, on_route = probes
     reward = model.score(steps.observation, action, steps.first)
     if not np.isfinite(reward).all():
         raise RunError(f"{model.config.method} diverged. A lower --learning_rate may help.")
-    at_home = steps.place[1:] == atari.FIRST_ROOM
-    familiar, unseen = probes.valid & at_home & ~on_route, probes.valid & ~at_home
+    valid, at_home = ~steps.first[1:], steps.place[1:] == atari.FIRST_ROOM
+    familiar, unseen = valid & at_home & ~on_route, valid & ~at_home
     return Verdict(
         noop=ratio(reward, familiar & (action == NOOP), familiar & (action != NOOP)),
         unseen_room=ratio(reward, unseen, familiar),
@@ -140,7 +146,7 @@ def _on_the_same_frames(configs: Sequence[Config], devices: Devices) -> list[Ver
         carries = [step(carry, batch) for step, carry in zip(steps, carries, strict=True)]
     probes = _probes(agent)
     return [
-        _verdict(TrainedRun(learner, fetch_replica(state)), *probes)
+        _verdict(TrainedRun(learner, fetch_replica(state)), probes)
         for learner, (state, _) in zip(learners, carries, strict=True)
     ]
 
