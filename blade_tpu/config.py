@@ -96,6 +96,9 @@ class Config:
         "Environment", "Time limit of an episode, in agent steps.", 27_000, POSITIVE, maze=200)
     max_noops: int = setting(
         "Environment", "An Atari episode starts with 1 to this many no-op frames.", 30, POSITIVE)
+    life_loss: str = setting(
+        "Environment", "terminal ends an Atari return, but not the episode, at each lost life.",
+        "ignored", choices=("ignored", "terminal"))
     sticky_probability: float = setting(
         "Environment", "Chance that --noise=sticky repeats the last executed action (p).", 0.1,
         FRACTION)
@@ -154,15 +157,21 @@ class Config:
         "Exploration", "What damping compares: whole latents, or the part that the agent's past "
         "actions explain, which leaves noise out.", "latent", choices=("latent", "controllable"),
         blade_plus="controllable")
+    episodic_exponent: float = setting(
+        "Exploration", "Damping divides the reward by (1 + visits) to this power.", 2.0, POSITIVE,
+        blade_plus=3.0)
     episodic_power: float = setting(
         "Exploration", "Damping first raises the reward to this power. Below 1, surprise counts "
         "for less beside visits.", 1.0, FRACTION, blade_plus=0.5)
     ema_rate: float = setting(
         "Exploration", "Share of the target encoder that each update keeps.", 0.99, FRACTION)
     world_model_weight: float = setting(
-        "Exploration", "Weight of the world model's loss.", 5.0, NOT_NEGATIVE)
+        "Exploration", "Weight of the world model's loss.", 5.0, NOT_NEGATIVE, blade_plus=1.0)
     intrinsic_weight: float = setting(
         "Exploration", "Weight of curiosity in the mixed regime (lambda).", 0.1, NOT_NEGATIVE)
+    mixing_rule: str = setting(
+        "Exploration", "adaptive raises lambda while the game's reward stalls, and lowers it while "
+        "that rises.", "fixed", choices=("fixed", "adaptive"))
     reward_decay: float = setting(
         "Exploration", "Decay of the reward normalisers' moments.", 0.99, BELOW_ONE)
 
@@ -286,6 +295,11 @@ class Config:
                 (self.method, self.regime) != ("none", "intrinsic"),
                 "--method=none has no intrinsic reward, so --regime=intrinsic would learn from "
                 "nothing. Use --regime=mixed or another method.",
+            ),
+            (
+                self.regime == "mixed" or self.mixing_rule == "fixed",
+                "--mixing_rule=adaptive weighs curiosity against the game's reward, so it "
+                "needs --regime=mixed.",
             ),
             (
                 self.host_index < self.num_hosts,

@@ -54,7 +54,7 @@ class TimeStep(struct.PyTreeNode):
         reward: The game's raw reward for arriving here.
         first: The episode starts here.
         last: The episode ends here, by game over or by the time limit.
-        terminal: It ends by game over, so there is no value to bootstrap from.
+        terminal: There is no value to bootstrap from: a game over, or a lost life if that counts.
         score: Sum of this episode's rewards so far.
         rooms: The rooms entered in this episode so far, one bit each.
         place: The maze's cell or the game's room, for maps. The agent never sees it.

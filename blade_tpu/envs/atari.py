@@ -55,7 +55,7 @@ def montezuma_room(info: Mapping[str, np.ndarray]) -> np.ndarray:
 class Atari(HostEnvs):
     def __init__(self, config: Config, seeds: Sequence[int], render: bool = False) -> None:
         super().__init__(seeds)
-        self._spec = spec(config)
+        self._spec, self._lives_count = spec(config), config.life_loss == "terminal"
         # EnvPool's defaults differ from the paper's, so every option is spelled out.
         self._pool = envpool.make_gymnasium(
             f"{config.env}-v5",
@@ -81,6 +81,7 @@ class Atari(HostEnvs):
 
     def reset(self) -> TimeStep:
         frames, info = self._pool.reset()
+        self._lives = info["lives"]
         return self._timestep(frames[:, 0, :, :, None], room=self._room(info))
 
     def step(self, actions: np.ndarray) -> TimeStep:
@@ -88,9 +89,11 @@ class Atari(HostEnvs):
             raise ValueError(f"Actions must be from 0 to {self._spec.num_actions - 1}: {actions}")
         frames, reward, _, truncated, info = self._pool.step(actions)
         game_over = info["terminated"].astype(bool)
-        return self._timestep(
+        step = self._timestep(
             frames[:, 0, :, :, None], reward, game_over, truncated, self._room(info)
         )
+        lost_life, self._lives = (info["lives"] < self._lives) & ~step.first, info["lives"]
+        return step.replace(terminal=step.terminal | lost_life) if self._lives_count else step
 
     def render(self) -> np.ndarray:
         return np.asarray(self._pool.render(env_ids=[0]))[0]

@@ -12,6 +12,7 @@ from blade_tpu.errors import InputError
 from blade_tpu.types import MAX_ROOMS
 
 MAX_SIDE = 128
+PRIZES = {"$": 1.0, "+": 0.1}  # The reward for each step that ends on such a cell.
 _SHIPPED = pathlib.Path(__file__).with_name("mazes")
 
 
@@ -33,6 +34,7 @@ class Layout:
         text: Its clean text.
         walls: [H, W].
         rooms: The room of each floor cell, and -1 on walls and lanes, [H, W].
+        prizes: The reward of each cell, [H, W].
         start: Row and column.
         lanes: In the order of their digits.
     """
@@ -40,6 +42,7 @@ class Layout:
     text: str
     walls: np.ndarray
     rooms: np.ndarray
+    prizes: np.ndarray
     start: tuple[int, int]
     lanes: tuple[Lane, ...]
 
@@ -73,8 +76,8 @@ def _parse(lines: list[tuple[int, str]], source: str) -> Layout:
         return InputError(f"{source}, line {lines[row][0]}, column {column + 1}: {problem}.")
 
     for row, line in enumerate(rows):
-        if unknown := re.search(r"[^#.@1-9]", line):
-            problem = f"unknown character {unknown[0]!r}. Use # . @ and the digits 1 to 9"
+        if unknown := re.search(r"[^#.@$+1-9]", line):
+            problem = f"unknown character {unknown[0]!r}. Use # . @ $ + and the digits 1 to 9"
             raise fault(row, unknown.start(), problem)
         if len(line) != len(rows[0]):
             problem = f"this row has {len(line)} cells but the first has {len(rows[0])}"
@@ -105,8 +108,9 @@ def _parse(lines: list[tuple[int, str]], source: str) -> Layout:
     areas, _ = ndimage.label(~walls)
     for row, column in np.argwhere(~walls & (areas != areas[start])):
         raise fault(row, column, "this cell cannot be reached from the start. Open or fill it")
-    rooms, count = ndimage.label(np.isin(cells, [".", "@"]))
+    rooms, count = ndimage.label(np.isin(cells, [".", "@", *PRIZES]))
     if count > MAX_ROOMS:
         raise InputError(f"{source} has {count} rooms. The limit is {MAX_ROOMS}.")
     ordered = tuple(lanes[digit] for digit in sorted(lanes))
-    return Layout("\n".join(rows), walls, rooms - 1, start, ordered)
+    prizes = np.select([cells == mark for mark in PRIZES], list(PRIZES.values()))
+    return Layout("\n".join(rows), walls, rooms - 1, prizes.astype(np.float32), start, ordered)

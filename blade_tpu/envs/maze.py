@@ -13,7 +13,7 @@ from blade_tpu.types import Array, EnvSpec, TimeStep
 RADIUS = 2
 VIEW = 2 * RADIUS + 1
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)], np.int32)  # No-op, up, down, ...
-_RED = (230, 40, 40)
+_RED, _GOLD = (230, 40, 40), (240, 220, 90)
 _DOOR_COLOURS = np.array([(170, 90, 220), (50, 90, 230), (50, 180, 80), (250, 160, 30)])
 
 
@@ -27,6 +27,7 @@ class MazeState(struct.PyTreeNode):
         elapsed: Steps taken in this episode.
         limit: The length of this episode.
         rooms: Rooms entered in this episode, one bit each.
+        score: This episode's rewards so far, or None in a layout without prizes.
     """
 
     agent: Array
@@ -35,6 +36,7 @@ class MazeState(struct.PyTreeNode):
     elapsed: Array
     limit: Array
     rooms: Array
+    score: Array | None
 
 
 class Maze:
@@ -72,6 +74,7 @@ class Maze:
             elapsed=jnp.int32(0),
             limit=jnp.int32(limit),
             rooms=jnp.asarray(self._room_bit[self.layout.start]),
+            score=jnp.float32(0) if self.layout.prizes.any() else None,
         )
 
     def step(self, state: MazeState, action: Array, random_bits: Array) -> MazeState:
@@ -93,6 +96,7 @@ class Maze:
             elapsed=state.elapsed + 1,
             limit=state.limit,
             rooms=state.rooms | jnp.asarray(self._room_bit)[agent[0], agent[1]],
+            score=None if state.score is None else state.score + self._prize(agent),
         )
         ended = state.elapsed == state.limit
         fresh = self.reset(self._episode_steps)
@@ -107,11 +111,11 @@ class Maze:
         quiet = jnp.zeros((VIEW, VIEW, self.spec.noise_channels), bool)
         return TimeStep(
             observation=jnp.concatenate([floor, walls, doors, quiet], -1) * jnp.uint8(255),
-            reward=jnp.float32(0),
+            reward=self._prize(state.agent),
             first=state.elapsed == 0,
             last=state.elapsed == state.limit,
             terminal=jnp.bool_(False),
-            score=jnp.float32(0),
+            score=jnp.float32(0) if state.score is None else state.score,
             rooms=state.rooms,
             place=row * self.layout.walls.shape[1] + column,
         )
@@ -119,10 +123,14 @@ class Maze:
     def render(self, agent: np.ndarray, door_column: np.ndarray) -> np.ndarray:
         """One RGB pixel for each cell, [H, W, 3]. The agent is white, and random doors are red."""
         picture = np.where(self.layout.walls[..., None], np.uint8(110), np.zeros(3, np.uint8))
+        picture[self.layout.prizes > 0] = _GOLD
         colours = _DOOR_COLOURS[np.arange(len(door_column)) % len(_DOOR_COLOURS)]
         picture[self._lane_row, door_column] = np.where(self._is_random[:, None], _RED, colours)
         picture[tuple(agent)] = 255
         return picture
+
+    def _prize(self, cell: Array) -> Array:
+        return jnp.asarray(self.layout.prizes)[cell[0], cell[1]]
 
     def _meets(self, door_column: Array, cell: Array) -> Array:
         return (self._lane_row == cell[0]) & (door_column == cell[1])

@@ -3,6 +3,8 @@
 Noise can look new for ever, and an action can choose when it is redrawn. But no action chooses its
 value, so one noisy observation says nothing about the actions that led to it. A linear regression
 from a latent to those actions therefore ignores the noise, and keeps where the agent has gone.
+Where a latent holds nothing but noise, the regression still fits some by chance. `trust` tells the
+two cases apart, by testing a fit to half of the environments on the other half.
 """
 
 import jax
@@ -13,7 +15,11 @@ from flax import struct
 from blade_tpu.types import AXIS, Array, Batch
 
 TRACE_DECAYS = np.array([0, 0.6, 0.85, 0.95, 0.99], np.float32)  # The last 1 to 100 actions.
-COVARIANCE_DECAY = 0.7  # The encoder changes quickly at first, and the regression must follow.
+# The encoder changes quickly, so the regression forgets as fast as these two limits allow.
+FASTEST_DECAY = 0.7
+SAMPLES_PER_DIMENSION = 50
+# Held-out slopes for no trust and full trust. Pure noise gives 0 +- 0.01 on Atari.
+TRUSTED_SLOPES = (0.02, 0.06)
 RIDGE = 3e-4
 _ROUNDING = 5e-7  # Of the trace. A smaller ridge can fail in float32 when latents collapse.
 _SMALLEST_RIDGE = 1e-12  # A world in which nothing varies must not divide by 0.
@@ -24,18 +30,20 @@ class Regression(struct.PyTreeNode):
 
     Attributes:
         traces: Each environment's moving averages of its one-hot actions, [E, 5, A].
-        covariance: Of [latent, traces]: a decayed sum over batches, [N + 5A, N + 5A].
+        halves: The even and the odd environments' shares of the covariance of [latent, traces],
+            as decayed sums over batches, [2, N + 5A, N + 5A].
         weight: The decayed count of those batches.
     """
 
     traces: Array
-    covariance: Array
+    halves: Array
     weight: Array
 
     @classmethod
     def initial(cls, num_envs: int, latent_size: int, num_actions: int) -> "Regression":
         traces = jnp.zeros((num_envs, len(TRACE_DECAYS), num_actions))
-        return cls(traces, jnp.zeros((latent_size + traces[0].size,) * 2), jnp.float32(0))
+        width = latent_size + traces[0].size
+        return cls(traces, jnp.zeros((2, width, width)), jnp.float32(0))
 
 
 def action_traces(before: Array, batch: Batch) -> Array:
@@ -53,17 +61,26 @@ def action_traces(before: Array, batch: Batch) -> Array:
     return jax.lax.scan(step, jnp.where(first[0], 0, before), (actions, first[1:]))[1]
 
 
+def _scatter(rows: Array, members: Array) -> Array:
+    """Sum of (x - mean)(x - mean)^T over all devices' `members`: [T, B, F], [B] -> [F, F]."""
+    mask = members[:, None]
+    total, count = jax.lax.psum((jnp.sum(rows * mask, (0, 1)), len(rows) * members.sum()), AXIS)
+    centred = jax.lax.collapse((rows - total / jnp.maximum(count, 1)) * mask, 0, 2)
+    return jax.lax.psum(jnp.matmul(centred.T, centred, precision="highest"), AXIS)
+
+
 def updated(regression: Regression, latents: Array, batch: Batch) -> Regression:
     """Adds the batches of all devices. `latents` are those after each action, [T, B, N]."""
     traces = action_traces(regression.traces[batch.env_id], batch)
-    rows = jax.lax.collapse(jnp.concatenate([latents, jax.lax.collapse(traces, 2)], -1), 0, 2)
-    rows -= jax.lax.pmean(rows.mean(0), AXIS)
-    covariance = jax.lax.pmean(jnp.matmul(rows.T, rows, precision="highest") / len(rows), AXIS)
+    rows = jnp.concatenate([latents, jax.lax.collapse(traces, 2)], -1)
     ids, last = jax.lax.all_gather((batch.env_id, traces[-1]), AXIS, tiled=True)
+    samples = len(rows) * len(ids)
+    halves = jnp.stack([_scatter(rows, batch.env_id % 2 == half) for half in (0, 1)]) / samples
+    decay = max(FASTEST_DECAY, 1 - samples / (SAMPLES_PER_DIMENSION * latents.shape[-1]))
     return Regression(
         regression.traces.at[ids].set(last),
-        COVARIANCE_DECAY * regression.covariance + covariance,
-        COVARIANCE_DECAY * regression.weight + 1,
+        decay * regression.halves + halves,
+        decay * regression.weight + 1,
     )
 
 
@@ -72,12 +89,35 @@ def _root(covariance: Array) -> Array:
     return jnp.linalg.cholesky(covariance + ridge * jnp.eye(len(covariance)))
 
 
+def _blocks(regression: Regression) -> tuple[Array, Array]:
+    """Each half's covariance of latents, [2, N, N], and with whitened traces, [2, N, 5A]."""
+    halves = regression.halves / jnp.maximum(regression.weight, 1)
+    n = halves.shape[-1] - regression.traces[0].size
+    root = _root(halves[:, n:, n:].sum(0))
+    whitened = [jax.scipy.linalg.solve_triangular(root, x[n:, :n], lower=True).T for x in halves]
+    return halves[:, :n, :n], jnp.stack(whitened)
+
+
+def _fit(of_latents: Array, across: Array) -> Array:
+    return jax.scipy.linalg.cho_solve((_root(of_latents), True), across)
+
+
 @jax.default_matmul_precision("highest")
 def projection(regression: Regression) -> tuple[Array, Array]:
     """Returns the W, [N, 5A], whose z W best predicts the whitened traces, and z W's variance."""
-    covariance = regression.covariance / jnp.maximum(regression.weight, 1)
-    n = len(covariance) - regression.traces[0].size
-    of_latents, across, of_traces = covariance[:n, :n], covariance[n:, :n], covariance[n:, n:]
-    whitened = jax.scipy.linalg.solve_triangular(_root(of_traces), across, lower=True)
-    weights = jax.scipy.linalg.cho_solve((_root(of_latents), True), whitened.T)
+    of_latents, across = (halves.sum(0) for halves in _blocks(regression))
+    weights = _fit(of_latents, across)
     return weights, jnp.sum(weights * (of_latents @ weights))
+
+
+@jax.default_matmul_precision("highest")
+def trust(regression: Regression) -> Array:
+    """From 0 to 1, by the slope of each half's traces on what the other half's fit predicts."""
+    if len(regression.traces) == 1:  # Nothing can be held out.
+        return jnp.float32(1)
+    of_latents, across = _blocks(regression)
+    swapped = jax.vmap(_fit)(of_latents, across)[::-1]
+    variance = jnp.sum(swapped * (of_latents @ swapped))
+    slope = jnp.sum(swapped * across) / (variance + _SMALLEST_RIDGE)
+    low, high = TRUSTED_SLOPES
+    return jnp.clip((slope - low) / (high - low), 0, 1)

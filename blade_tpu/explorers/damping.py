@@ -1,6 +1,6 @@
 """Episodic damping, for any method: a reward fades where the agent has been in this episode.
 
-The raw reward is divided by (1 + n)^2, where n = sum_s exp(-|z_s - z|^2 / h) over the episode's
+The raw reward is divided by (1 + n)^q, where n = sum_s exp(-|z_s - z|^2 / h) over the episode's
 earlier unit latents, or over their controllable parts. Each environment remembers at most S of
 them. In a longer episode those are a uniform sample, weighted so that n stays unbiased.
 """
@@ -86,14 +86,19 @@ class Damped:
         if "regression" in state and features.training:
             regression = controllable.updated(state["regression"], latents[1:], batch)
             state = state | {"regression": regression}
-        n, reward = self._visits(state, latents, batch), result.reward
+        n, reward, metrics = self._visits(state, latents, batch), result.reward, result.metrics
+        if "regression" in state:
+            # Counts of noise would pay the agent for redrawing it. No damping is safer.
+            trust = controllable.trust(state["regression"])
+            n, metrics = trust * n, metrics | {"episodic_trust": trust}
         if self._config.episodic_power != 1:
             reward = jnp.sign(reward) * jnp.abs(reward) ** self._config.episodic_power
+        # Scoring remembers too, so that a video's episode can be scored in pieces.
         memories = _with_batch(state["memories"], latents, batch, keys)
         return result.replace(
-            reward=reward / jnp.square(1 + n),
+            reward=reward / (1 + n) ** self._config.episodic_exponent,
             state=state | {"method": result.state, "memories": memories},
-            metrics=result.metrics | {"episodic_visits": n.mean()},
+            metrics=metrics | {"episodic_visits": n.mean()},
         )
 
     def next_state(self, state: Tree, encoder_params: Tree) -> Tree:

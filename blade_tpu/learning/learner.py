@@ -6,7 +6,7 @@ import optax
 import rlax
 from flax import struct
 
-from blade_tpu.learning import rewards, values, vmpo
+from blade_tpu.learning import mixing, rewards, values, vmpo
 from blade_tpu.learning.report import Report, report
 from blade_tpu.networks.agent import Agent
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Explorer, Features, Scalars, Tree
@@ -30,6 +30,7 @@ class LearnerState(struct.PyTreeNode):
         target_params: V-MPO's periodic copy of `params.agent`. It acts.
         explorer: Untrained state, such as the EMA encoder or RND's fixed network.
         reward_moments: The `extrinsic` and `intrinsic` normalisers.
+        mix: The state of an adaptive mixing weight, or None for a fixed one.
         popart: Statistics of the returns.
         key: With `step` and an environment's id, it gives a sequence its noise.
         step: Updates done.
@@ -40,6 +41,7 @@ class LearnerState(struct.PyTreeNode):
     target_params: Tree
     explorer: Tree
     reward_moments: dict[str, rewards.Moments]
+    mix: mixing.Mixing | None
     popart: rlax.PopArtState
     key: Array
     step: Array
@@ -64,6 +66,7 @@ class Learner:
             target_params=agent,
             explorer=explorer_state,
             reward_moments={kind: rewards.Moments.initial() for kind in ("extrinsic", "intrinsic")},
+            mix=mixing.Mixing.initial() if self.config.mixing_rule == "adaptive" else None,
             popart=values.initial_popart(),
             key=noise_key,
             step=jnp.int32(0),
@@ -97,7 +100,13 @@ class Learner:
         config, valid = self.config, batch.valid
         features, curiosity = self.curiosity(params, state, batch)
         raw = {"extrinsic": batch.steps.reward[1:], "intrinsic": curiosity.reward}
-        reward, moments, reward_metrics = rewards.mix(config, state.reward_moments, raw, valid)
+        mix = state.mix
+        reward, moments, reward_metrics = rewards.mix(
+            config, state.reward_moments, raw, valid, 1 if mix is None else mix.factor
+        )
+        if mix is not None:
+            reward_metrics["intrinsic_weight"] = config.intrinsic_weight * mix.factor
+            mix = mixing.updated(mix, reward_metrics["extrinsic_reward_raw"])
 
         hidden = self.agent.value_hidden(params.agent, features.history)
         old_value = values.normalised_value(params.value_layer, hidden)
@@ -129,6 +138,7 @@ class Learner:
             params=state.params.replace(value_layer=rescaled),
             explorer=curiosity.state,
             reward_moments=moments,
+            mix=mix,
             popart=popart,
         )
         return total, (state, metrics, curiosity.reward / moments["intrinsic"].deviation)

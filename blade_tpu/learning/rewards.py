@@ -45,18 +45,22 @@ def updated(moments: Moments, rewards: Array, valid: Array, decay: float) -> Mom
 
 
 def mix(
-    config: Config, moments: dict[str, Moments], raw: dict[str, Array], valid: Array
+    config: Config,
+    moments: dict[str, Moments],
+    raw: dict[str, Array],
+    valid: Array,
+    factor: Array | float = 1,
 ) -> tuple[Array, dict[str, Moments], Scalars]:
     """Returns (1 - gamma)(r_e / sigma_e + lambda r_i / sigma_i), new moments and metrics.
 
     The intrinsic regime has only (1 - gamma) r_i / sigma_i. `moments` and `raw` have the keys
-    `extrinsic` and `intrinsic`, and rewards are [T, B].
+    `extrinsic` and `intrinsic`, and rewards are [T, B]. Lambda is `factor` x --intrinsic_weight.
     """
     moments = {kind: updated(moments[kind], raw[kind], valid, config.reward_decay) for kind in raw}
     scaled = {kind: jnp.where(valid, raw[kind] / moments[kind].deviation, 0) for kind in raw}
     reward = scaled["intrinsic"]
     if config.regime == "mixed":
-        reward = scaled["extrinsic"] + config.intrinsic_weight * reward
+        reward = scaled["extrinsic"] + factor * config.intrinsic_weight * reward
     metrics = {}
     for kind in raw:
         metrics[f"{kind}_reward_raw"] = valid_mean(raw[kind], valid)

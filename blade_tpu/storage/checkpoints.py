@@ -15,7 +15,7 @@ from etils import epath
 
 from blade_tpu.errors import RunError
 from blade_tpu.log import log
-from blade_tpu.storage import files, run_folder
+from blade_tpu.storage import files, migrations, run_folder
 from blade_tpu.types import Tree
 
 Arrays = Mapping[str, np.ndarray]
@@ -125,7 +125,7 @@ def restore(workdir: epath.Path, set_aside: bool) -> Arrays | None:
             _set_aside(workdir, damaged)
         if index:
             log.warning("Using checkpoint %s instead.", path)
-        return arrays
+        return migrations.current(arrays)
     if paths or run_folder.read_progress(workdir):
         raise RunError(
             f"{workdir} has no sound checkpoint: they are all damaged or gone. Nothing was "

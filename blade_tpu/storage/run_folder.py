@@ -14,7 +14,7 @@ from blade_tpu.config import FIELDS, Config, as_text, experiment_differences
 from blade_tpu.errors import InputError
 from blade_tpu.storage import files, lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.json"
 PROGRESS = "progress.json"
 _LIBRARIES = ("jax", "jaxlib", "dm-haiku", "rlax", "optax", "orbax-checkpoint", "envpool", "numpy")

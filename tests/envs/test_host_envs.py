@@ -44,6 +44,12 @@ def test_a_game_over_is_terminal_and_a_lost_life_is_not():
     assert steps.first.nonzero()[0].tolist() == [0, 133]
 
 
+def test_life_loss_can_end_each_of_six_returns_in_one_episode():
+    steps = play([4] * 134, life_loss="terminal")
+    assert steps.terminal.sum() == 6
+    assert steps.last.nonzero()[0].tolist() == steps.terminal.nonzero()[0][-1:].tolist() == [132]
+
+
 def test_a_time_limit_is_not_terminal_and_the_next_episode_starts_clean():
     steps = play([3] * 11, episode_steps=10)
     assert steps.last.nonzero()[0].tolist() == [10]

@@ -55,6 +55,16 @@ def test_a_four_step_limit_gives_first_mid_mid_mid_last_first():
     assert states.agent[4].tolist() == [1, 2]
 
 
+def test_prizes_pay_for_each_step_on_them_and_look_like_floor():
+    actions = [LEFT, NOOP, RIGHT, RIGHT, NOOP, NOOP]
+    steps = play(actions, SMALL.replace(".@.", "+@$"), episode_steps=4)[1]
+    assert steps.reward.tolist() == pytest.approx([0.1, 0.1, 0, 1, 0, 0])
+    assert steps.score.tolist() == pytest.approx([0.1, 0.2, 0.2, 1.2, 0, 0])
+    plain = play(actions, episode_steps=4)[1]
+    np.testing.assert_array_equal(steps.observation, plain.observation)
+    np.testing.assert_array_equal(steps.rooms, plain.rooms)
+
+
 @pytest.mark.parametrize("name", ["doors", "long"])
 def test_shipped_layouts_have_four_doors_and_five_rooms(name):
     shipped = layout.read(name)

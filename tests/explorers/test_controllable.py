@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from blade_tpu.explorers import controllable
 from blade_tpu.types import Batch
@@ -26,27 +27,50 @@ def test_traces_go_on_across_sequences_and_restart_with_each_episode():
         assert_close(regression.traces, expected)
 
 
-def walks_with_noise_that_noop_redraws(length=100, count=256):
-    """Latents are [position, 3 of loud noise]. Actions 1 and 2 move left and right."""
+def walks_with_noise_that_noop_redraws(length=100, count=256, noises=3):
+    """Latents are [position, loud noise]. Actions 1 and 2 move left and right."""
     rng = np.random.default_rng(0)
     action = rng.integers(0, 5, (length + 1, count))
     position = np.cumsum((action[1:] == 2) * 1.0 - (action[1:] == 1), 0)
     last_noop = np.maximum.accumulate((action[1:] == 0) * np.arange(length)[:, None])
-    noise = rng.normal(0, 10, (length, count, 3))[last_noop, np.arange(count)]
+    noise = rng.normal(0, 10, (length, count, noises))[last_noop, np.arange(count)]
     batch = Batch.of(1, SPEC, None, action, np.zeros(action.shape, bool))
     return np.float32(np.concatenate([position[..., None], noise], -1)), batch
 
 
 def test_the_projection_keeps_the_position_and_drops_louder_noise_that_an_action_redraws():
     latents, batch = walks_with_noise_that_noop_redraws()
-    regression = alone(
-        controllable.updated, controllable.Regression.initial(256, 4, 5), latents, batch
-    )
-    weights, variance = jax.jit(controllable.projection)(regression)
+    weights, variance = jax.jit(controllable.projection)(fitted(latents, batch))
     kept = np.square(weights).sum(1) * latents.var((0, 1))
     assert latents[..., 1:].var((0, 1)).sum() > 10 * latents[..., 0].var()
     assert kept[0] > 20 * kept[1:].sum()
     assert_close(variance, (latents @ weights).var((0, 1)).sum(), 1e-3)
+
+
+def fitted(latents, batch):
+    initial = controllable.Regression.initial(*latents.shape[1:], 5)
+    return alone(controllable.updated, initial, latents, batch)
+
+
+def test_wide_noise_is_fitted_by_chance_but_earns_no_trust_until_it_holds_a_position():
+    latents, batch = walks_with_noise_that_noop_redraws(count=32, noises=200)
+    noise_alone = fitted(latents[..., 1:], batch)
+    assert controllable.projection(noise_alone)[1] > 2
+    assert controllable.trust(noise_alone) == 0
+    assert controllable.trust(fitted(latents[..., :20], batch)) == 1
+
+
+def test_one_environment_has_nothing_to_hold_out_and_is_trusted():
+    regression = fitted(*walks_with_noise_that_noop_redraws(count=1))
+    assert controllable.trust(regression) == 1
+    assert controllable.projection(regression)[1] > 0
+
+
+@pytest.mark.parametrize(("noises", "decay"), [(0, 0.7), (199, 0.98)])
+def test_a_small_batch_for_its_latents_is_remembered_for_longer(noises, decay):
+    latents, batch = walks_with_noise_that_noop_redraws(count=2, noises=noises)
+    twice = alone(controllable.updated, fitted(latents, batch), latents, batch)
+    assert_close(twice.weight, 1 + decay)
 
 
 def test_a_world_in_which_nothing_varies_projects_to_zero():
@@ -58,7 +82,7 @@ def test_a_world_in_which_nothing_varies_projects_to_zero():
 def test_wide_latents_that_collapse_onto_a_line_stay_finite():
     rng = np.random.default_rng(0)
     rows = np.c_[rng.normal(size=(1024, 1)) * rng.normal(size=2048), rng.random((1024, 25))]
-    regression = controllable.Regression(
-        np.zeros((1, 5, 5)), np.cov(rows.T, dtype=np.float32), np.float32(1)
-    )
+    halves = np.stack([np.cov(half.T, dtype=np.float32) for half in np.split(rows, 2)])
+    regression = controllable.Regression(np.zeros((2, 5, 5)), halves, np.float32(1))
+    assert np.isfinite(controllable.trust(regression))
     assert np.isfinite(controllable.projection(regression)[1])

@@ -52,9 +52,10 @@ def test_a_bounded_memory_counts_a_long_episode_without_bias():
     assert abs(counts.mean() - 30) < 1.5
 
 
-def test_controllable_damping_measures_distance_after_the_projection():
+def test_controllable_damping_measures_distance_after_the_projection(monkeypatch):
+    monkeypatch.setattr(controllable, "trust", lambda regression: jax.numpy.float32(0.25))
     settings = {"method": "rnd", "episodic_features": "controllable", "episodic_power": 0.5}
-    config = tiny(**settings, episodic_memory=16, episodic_bandwidth=0.5)
+    config = tiny(**settings, episodic_memory=16, episodic_bandwidth=0.5, episodic_exponent=3)
     learner, state = learner_and_state(config)
     undamped = learner_and_state(tiny(method="rnd"))[0]
     fixed, batches = state.explorer["method"], [random_batch(config, x, ends=()) for x in (0, 1)]
@@ -71,7 +72,7 @@ def test_controllable_damping_measures_distance_after_the_projection():
         for t in range(config.sequence_length + 1, len(points))
     ]
     raw = alone(undamped.curiosity, state.params, state.replace(explorer=fixed), batch)[1]
-    assert_close(result.reward, np.sqrt(raw.reward) / np.square(1 + np.array(n)), 1e-4)
+    assert_close(result.reward, np.sqrt(raw.reward) / (1 + 0.25 * np.array(n)) ** 3, 1e-4)
 
 
 def test_blade_plus_scores_a_trajectory_the_same_in_any_company():

@@ -163,9 +163,10 @@ def test_a_non_finite_loss_is_named_and_never_saved(tmp_path):
     assert saved_steps(tmp_path) == [1]
 
 
-# The upgrade step in CHANGELOG.md.
-FIRST_BLADE_PLUS = {
-    "method": "blade_plus",
+PRIZES = {"maze_file": str(ROOT / "experiments/decoy.txt")}
+# The upgrade steps in CHANGELOG.md.
+SECOND_BLADE_PLUS = {"method": "blade_plus", "episodic_exponent": 2, "world_model_weight": 5}
+FIRST_BLADE_PLUS = SECOND_BLADE_PLUS | {
     "target_latents": "raw",
     "episodic_features": "latent",
     "episodic_power": 1,
@@ -174,9 +175,18 @@ FIRST_BLADE_PLUS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("format1", {}), ("format1_blade_plus", FIRST_BLADE_PLUS)]
+    ("name", "settings"),
+    [
+        ("format1", {}),
+        ("format1_blade_plus", FIRST_BLADE_PLUS),
+        ("format1_controllable", SECOND_BLADE_PLUS),
+        (
+            "format2",
+            {"method": "blade_plus", "regime": "mixed", "mixing_rule": "adaptive"} | PRIZES,
+        ),
+    ],
 )
-def test_a_run_stored_in_format_1_opens_and_goes_on(tmp_path, name, settings):
+def test_a_stored_run_opens_and_goes_on(tmp_path, name, settings):
     run = shutil.copytree(ROOT / "tests/stored_runs" / name, tmp_path / "run")
     stored, old_rows = blade_tpu.load(run), rows(run)
     assert stored.step == 2
