@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from blade_tpu.analysis.runs import Group, Run
+from blade_tpu.envs.layout import PRIZES
 
 _COLOURS = {
     "blade": "#0072b2",
@@ -47,7 +48,8 @@ def colour(method: str) -> str:
 def key_metric(groups: Sequence[Group]) -> str:
     """The paper's measure for a panel. Until every run has been evaluated, training scores."""
     config, runs = groups[0].config, [run for group in groups for run in group.runs]
-    if config.kind == "maze":
+    has_prizes = any(mark in config.maze_layout for mark in PRIZES)
+    if config.kind == "maze" and not (has_prizes and config.regime == "mixed"):
         return "rooms_per_episode"
     if config.regime == "intrinsic" and runs[0].has("rooms_total"):
         return "rooms_total"

@@ -12,9 +12,8 @@ from blade_tpu.storage import files, run_folder
 
 def write_run(folder, scores, **settings):
     folder.mkdir(parents=True)
-    run_folder.write_config(
-        files.folder_path(folder), Config(env="MontezumaRevenge", num_envs=32, **settings)
-    )
+    config = Config(**{"env": "MontezumaRevenge", "num_envs": 32} | settings)
+    run_folder.write_config(files.folder_path(folder), config)
     rows = [
         {
             "frames": 100 * n,
@@ -62,6 +61,19 @@ def test_means_weigh_rows_by_their_episodes(tmp_path):
 )
 def test_panels_show_the_papers_measures(tmp_path, regime, metric):
     write_run(tmp_path / "a", [1], regime=regime)
+    assert curves.key_metric(list(groups_in(tmp_path).values())) == metric
+
+
+@pytest.mark.parametrize(
+    ("cell", "regime", "metric"),
+    [
+        ("$", "mixed", "eval_score"),
+        ("$", "intrinsic", "rooms_per_episode"),
+        (".", "mixed", "rooms_per_episode"),
+    ],
+)
+def test_a_maze_shows_its_score_only_when_the_agent_seeks_prizes(tmp_path, cell, regime, metric):
+    write_run(tmp_path / "a", [1], env="maze", regime=regime, maze_layout=f"####\n#@{cell}#\n####")
     assert curves.key_metric(list(groups_in(tmp_path).values())) == metric
 
 
