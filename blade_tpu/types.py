@@ -20,6 +20,13 @@ NOOP = 0
 MAX_ROOMS = 32  # A set of rooms is one uint32.
 
 
+class Background(struct.PyTreeNode):
+    """A game's mean frame, [H, W, C], and the deviation of all pixels from it, in bytes."""
+
+    mean: Any
+    deviation: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
     """What the agent needs to know about an environment.
@@ -31,6 +38,7 @@ class EnvSpec:
         num_places: How many values `TimeStep.place` takes.
         noise_channels: If above 0, pixel noise fills this many last channels. Otherwise it is
             added to the whole image.
+        background: What new encoders take off each frame, with `--atari_pixels=centred`.
     """
 
     observation_shape: tuple[int, ...]
@@ -38,6 +46,7 @@ class EnvSpec:
     num_rooms: int = 0
     num_places: int = 1
     noise_channels: int = 0
+    background: Background | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def observation_dtype(self) -> type:

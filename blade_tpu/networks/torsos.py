@@ -1,5 +1,7 @@
 """Observation encoders f: O -> R^N (appendix B.1)."""
 
+import functools
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ from blade_tpu.networks.dense import linear
 from blade_tpu.networks.kernels import Kernels
 from blade_tpu.networks.precision import compute_dtype, run_in
 from blade_tpu.networks.transform import network
-from blade_tpu.types import Array, EnvSpec, Tree
+from blade_tpu.types import Array, Background, EnvSpec, Tree
 
 _SMALLEST_NATURE_IMAGE = 36
 # Frames whose activations fit in a CPU core's cache together.
@@ -80,10 +82,10 @@ class Encoder:
         kernels = kernel_sets.for_platform(platform)
         self._chunk = _CHUNK_FRAMES.get(config.torso) if kernels.chunked else None
 
-        def torso(observations: Array) -> Array:
+        def torso(observations: Array, background: Background | None) -> Array:
             x = observations.astype(self._dtype)
             if observations.dtype == jnp.uint8:
-                x /= 255
+                x = x / 255 if background is None else (x - background.mean) / background.deviation
             if config.torso == "mlp":
                 return jax.nn.relu(linear("hidden", hk.Flatten()(x), config.mlp_size))
             return hk.Flatten()((_resnet if config.torso == "resnet" else Nature())(x, kernels))
@@ -94,10 +96,13 @@ class Encoder:
     def init(self, key: Array) -> Tree:
         torso_key, projection_key = jax.random.split(key)
         blank = jnp.zeros((1, *self._spec.observation_shape), self._spec.observation_dtype)
-        torso = self._torso.init(torso_key, blank)
-        width = jax.eval_shape(self._torso.apply, torso, blank).shape
+        torso = self._torso.init(torso_key, blank, None)
+        width = jax.eval_shape(self._torso.apply, torso, blank, None).shape
         projection = self._projection.init(projection_key, jnp.zeros(width))
-        return jax.tree.map(jnp.float32, {"torso": torso, "projection": projection})
+        params = {"torso": torso, "projection": projection}
+        if self._spec.background is not None:  # Never trained. Here, it is saved with the weights.
+            params["background"] = self._spec.background
+        return jax.tree.map(jnp.float32, params)
 
     def apply(self, params: Tree, observations: Array) -> Array:
         leading = observations.shape[: -len(self._spec.observation_shape)]
@@ -105,7 +110,9 @@ class Encoder:
         frames = observations.reshape(-1, *self._spec.observation_shape)
 
         def encode(params: Tree, frames: Array) -> Array:
-            flat = map_chunks(lambda x: self._torso.apply(params["torso"], x), frames, self._chunk)
+            background = jax.lax.stop_gradient(params.get("background"))
+            torso = functools.partial(self._torso.apply, params["torso"], background=background)
+            flat = map_chunks(torso, frames, self._chunk)
             return self._projection.apply(params["projection"], flat)
 
         return run_in(self._dtype, encode, params, frames).reshape(*leading, -1)

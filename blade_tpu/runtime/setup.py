@@ -6,7 +6,7 @@ import jax
 
 from blade_tpu.config import Config, experiment_differences
 from blade_tpu.devices import Devices
-from blade_tpu.envs import catalog
+from blade_tpu.envs import background, catalog
 from blade_tpu.errors import InputError
 from blade_tpu.explorers import registry
 from blade_tpu.learning.learner import Learner
@@ -35,8 +35,15 @@ def checked(config: Config) -> Config:
 
 
 def build_learner(config: Config, platform: str, spec: EnvSpec | None = None) -> Learner:
-    agent = Agent(config, spec or catalog.spec(config), platform)
+    agent = Agent(config, spec or _measured_spec(config), platform)
     return Learner(agent, registry.build(agent))
+
+
+def _measured_spec(config: Config) -> EnvSpec:
+    spec = catalog.spec(config)
+    if config.kind == "atari" and config.atari_pixels == "centred":
+        return dataclasses.replace(spec, background=background.measure(config, spec))
+    return spec
 
 
 def start_devices(config: Config) -> Devices:
