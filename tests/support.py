@@ -75,6 +75,8 @@ def learner_and_state(config, spec=SPEC):
     state = shaken(shapes)
     if config.episodic_features == "controllable":  # A covariance cannot be random.
         state.explorer["regression"] = jax.tree.map(np.zeros_like, state.explorer["regression"])
+    if config.method == "disagreement":  # Nor can the pixels' deviation. 0 has it measured.
+        state = state.replace(explorer=state.explorer.replace(deviation=np.float32(0)))
     return learner, state.replace(
         params=state.params.replace(multipliers=multipliers),
         optimiser=optimiser,
