@@ -44,8 +44,7 @@ def setting(
         rule: What a number must satisfy.
         choices: What a word may be.
         may_change: Whether it leaves the experiment the same, and so may differ on a resume.
-        **by_case: Its default for `METHOD_on_KIND`, or else for a method, a torso or a kind of
-            environment (`maze`, `gym`).
+        **by_case: Its default for a kind of environment (`maze`, `gym`), a torso or a method.
     """
     metadata = {
         "section": section,
@@ -113,7 +112,7 @@ class Config:
     atari_pixels: str = setting(
         "Networks", "centred takes the game's mean frame off the encoders' input, so that small "
         "things that move are noticed far sooner. scaled only divides by 255.", "scaled",
-        choices=("scaled", "centred"), blade_plus_on_atari="centred")
+        choices=("scaled", "centred"))
     gru_norm: str = setting(
         "Networks", "layer standardises the closed-loop GRU's pre-activations, so that it cannot "
         "saturate. none is the paper's.", "none", choices=("none", "layer"), nature="layer",
@@ -157,17 +156,17 @@ class Config:
         0, NOT_NEGATIVE, blade_plus=256)
     episodic_bandwidth: float = setting(
         "Exploration", "Damping's h, as a share of the mean squared distance between latents.",
-        0.05, POSITIVE, blade_plus=0.1, blade_plus_on_atari=0.4)
+        0.05, POSITIVE, blade_plus=0.1)
     episodic_features: str = setting(
         "Exploration", "What damping compares: whole latents, or the part that the agent's past "
         "actions explain, which leaves noise out.", "latent", choices=("latent", "controllable"),
         blade_plus="controllable")
     episodic_exponent: float = setting(
         "Exploration", "Damping divides the reward by (1 + visits) to this power.", 2.0, POSITIVE,
-        blade_plus=3.0, blade_plus_on_atari=2.0)
+        blade_plus=3.0)
     episodic_power: float = setting(
         "Exploration", "Damping first raises the reward to this power. Below 1, surprise counts "
-        "for less beside visits.", 1.0, FRACTION, blade_plus=0.5, blade_plus_on_atari=1.0)
+        "for less beside visits.", 1.0, FRACTION, blade_plus=0.5)
     ema_rate: float = setting(
         "Exploration", "Share of the target encoder that each update keeps.", 0.99, FRACTION)
     world_model_weight: float = setting(
@@ -249,7 +248,7 @@ class Config:
 
     def __post_init__(self) -> None:
         torso = self.torso or _default(FIELDS["torso"], (self.kind,))
-        cases = (f"{self.method}_on_{self.kind}", self.method, torso, self.kind)
+        cases = (self.method, torso, self.kind)
         for name, field in FIELDS.items():
             value, default = getattr(self, name), _default(field, cases)
             if self._cases and value == _default(field, self._cases) != default:

@@ -83,8 +83,7 @@ def config_options(own_defaults: Mapping[str, tuple[Any, ...]] = {}) -> list[Opt
     for name, field in FIELDS.items():
         about = field.metadata
         defaults = [shown(about["default"])]
-        for case, value in about["by_case"].items():
-            defaults.append(f"{case.replace('_on_', ' on ')}: {shown(value)}")
+        defaults += [f"{case}: {shown(value)}" for case, value in about["by_case"].items()]
         if name in own_defaults:
             defaults = [",".join(map(shown, own_defaults[name]))]
         choices = f" One of {', '.join(about['choices'])}." if about["choices"] else ""

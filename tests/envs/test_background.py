@@ -1,16 +1,13 @@
 """Centred Atari pixels, on the real emulator."""
 
 import dataclasses
-import json
 
 import jax
 import numpy as np
 import pytest
 
 import blade_tpu
-from blade_tpu.config import Config
 from blade_tpu.envs import background, catalog
-from blade_tpu.errors import InputError
 from blade_tpu.networks.torsos import Encoder
 from tests.support import TINY_ATARI, assert_close, saved_state, tiny
 
@@ -53,38 +50,12 @@ def test_the_encoder_sees_only_the_difference_from_the_background(precision):
 
 
 def test_a_run_keeps_its_own_background_untrained(tmp_path, monkeypatch):
-    train(tmp_path, 2, method="blade_plus")
+    train(tmp_path, 2, atari_pixels="centred")
     still = measured()
     # Another release of the emulator might draw other frames.
     monkeypatch.setattr(background, "measure", lambda *_: jax.tree.map(lambda x: x + 9, still))
-    train(tmp_path, 5, method="blade_plus")
+    train(tmp_path, 5, atari_pixels="centred")
     means = [x for name, x in saved_state(tmp_path).items() if name.endswith("background.mean")]
     trained, acting, averaged, *moments = sorted(means, key=lambda x: -x.max())
     assert_close([trained, acting, averaged], [still.mean] * 3)
     assert not np.any(moments)
-
-
-def test_only_blade_plus_on_atari_centres_by_default():
-    assert Config(method="blade_plus", env="Pong").atari_pixels == "centred"
-    assert Config(method="blade", env="Pong").atari_pixels == "scaled"
-    assert Config(method="blade_plus").atari_pixels == "scaled"
-
-
-def test_an_atari_run_from_before_centring_resumes_with_the_changelogs_flags(tmp_path):
-    old = {
-        "method": "blade_plus",
-        "episodic_exponent": 2,
-        "world_model_weight": 5,
-        "atari_pixels": "scaled",
-        "episodic_bandwidth": 0.1,
-        "episodic_power": 0.5,
-    }
-    train(tmp_path, 1, **old)
-    stored = json.loads((tmp_path / "config.json").read_text())
-    del stored["atari_pixels"], stored["episodic_exponent"]
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    assert blade_tpu.load(tmp_path).step == 1
-    with pytest.raises(InputError, match="--atari_pixels=scaled, not"):
-        train(tmp_path, 2, method="blade_plus")
-    train(tmp_path, 2, **old)
-    assert blade_tpu.load(tmp_path).step == 2

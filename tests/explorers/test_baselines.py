@@ -12,7 +12,6 @@ from tests.support import alone, assert_close, learner_and_state, random_batch, 
 def test_disagreement_rewards_the_variance_of_members_that_see_different_samples():
     config = tiny(method="disagreement")
     batch, (learner, state) = random_batch(config), learner_and_state(config)
-    state = state.replace(explorer=state.explorer.replace(deviation=np.float32(0)))
     result = alone(learner.curiosity, state.params, state, batch)[1]
 
     frames = np.float64(batch.steps.observation)
