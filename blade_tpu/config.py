@@ -97,8 +97,8 @@ class Config:
     max_noops: int = setting(
         "Environment", "An Atari episode starts with 1 to this many no-op frames.", 30, POSITIVE)
     life_loss: str = setting(
-        "Environment", "terminal ends an Atari return, but not the episode, at each lost life.",
-        "ignored", choices=("ignored", "terminal"))
+        "Environment", "terminal ends an Atari return and damping's memory, but not the episode, "
+        "at each lost life.", "ignored", choices=("ignored", "terminal"))
     sticky_probability: float = setting(
         "Environment", "Chance that --noise=sticky repeats the last executed action (p).", 0.1,
         FRACTION)

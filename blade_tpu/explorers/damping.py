@@ -118,7 +118,15 @@ class Damped:
             variance = spread(latents) ** 2
         # The mean squared distance between two points is twice that from their mean.
         bandwidth = jnp.maximum(self._config.episodic_bandwidth * 2 * variance, _SMALLEST_BANDWIDTH)
-        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, batch.steps.first, bandwidth)
+        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, _restarts(batch), bandwidth)
+
+
+def _restarts(batch: Batch) -> Array:
+    """Observations with nothing before them, [T + 1, B]: memory ends wherever a return does.
+
+    Otherwise a fatal fall would use up a place, and reaching it alive later would earn nothing.
+    """
+    return batch.steps.first | jnp.pad(batch.steps.terminal[:-1], [(1, 0), (0, 0)])
 
 
 def _rows(memories: Memory, ids: Array) -> Memory:
@@ -128,7 +136,10 @@ def _rows(memories: Memory, ids: Array) -> Memory:
 def _with_batch(memories: Memory, latents: Array, batch: Batch, keys: Array) -> Memory:
     """Adds the sequences of all devices, each without the observation that starts the next."""
     own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
-    mine = batch.env_id, latents[:-1].swapaxes(0, 1), batch.steps.first[:-1].T, own_keys
-    ids, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
+    restarts = _restarts(batch)
+    mine = batch.env_id, restarts[-1], latents[:-1].swapaxes(0, 1), restarts[:-1].T, own_keys
+    ids, ended, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
     updated = jax.vmap(remembered)(_rows(memories, ids), *sequences)
+    # The next sequence cannot see a life that was lost just before it.
+    updated = updated.replace(count=jnp.where(ended, 0, updated.count))
     return jax.tree.map(lambda old, new: old.at[ids].set(new), memories, updated)

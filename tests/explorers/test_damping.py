@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from blade_tpu.explorers import controllable, damping
 from blade_tpu.runtime.trained import TrainedRun
@@ -34,6 +35,23 @@ def test_damping_matches_its_formula_across_sequences_and_episodes():
         result = alone(learner.curiosity, state.params, state, batch)[1]
         assert_close(result.reward, raw.reward / (1 + n) ** 2)
         state = state.replace(explorer=result.state)
+
+
+@pytest.mark.parametrize("lost_at", [2, 5, 6])  # Sequences meet at 6.
+def test_a_lost_life_ends_the_memory_where_it_ends_the_return(lost_at):
+    config = tiny(method="rnd", episodic_memory=16)
+    learner, state = learner_and_state(config)
+    terminal = np.arange(13) == lost_at
+    rewards = []
+    for start in (0, 6):
+        batch = random_batch(config, ends=())
+        batch.steps.observation[:, 0] = 7  # It stands still, so n counts its steps.
+        batch.steps.terminal[:, 0] = terminal[start : start + 7]
+        result = alone(learner.curiosity, state.params, state, batch)[1]
+        state = state.replace(explorer=result.state)
+        rewards += [*result.reward[:, 0]]
+    n = np.r_[1 : lost_at + 1, : 12 - lost_at]
+    assert_close(np.array(rewards) / rewards[lost_at], 1 / (1 + n) ** 2, 1e-4)
 
 
 def test_a_bounded_memory_counts_a_long_episode_without_bias():
