@@ -3,25 +3,37 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from blade_tpu.config import Config
-from blade_tpu.errors import InputError, RunError
+from blade_tpu.config import Config as Config
+from blade_tpu.config.registry import register as register
+from blade_tpu.config.registry import register_env as register_env
+from blade_tpu.config.registry import register_noise as register_noise
+from blade_tpu.config.registry import register_torso as register_torso
+from blade_tpu.errors import InputError as InputError
+from blade_tpu.errors import RunError as RunError
 
 if TYPE_CHECKING:
-    from blade_tpu.explorers.registry import register
-    from blade_tpu.runtime.loop import train
-    from blade_tpu.runtime.trained import load
-    from blade_tpu.types import AXIS, Curiosity
-
-__all__ = ["AXIS", "Config", "Curiosity", "InputError", "RunError", "load", "register", "train"]
+    from blade_tpu.api import load as load
+    from blade_tpu.api import train as train
+    from blade_tpu.types import AXIS as AXIS
+    from blade_tpu.types import Curiosity as Curiosity
 
 # These need JAX, which `blade --help` should not wait for.
 _MODULES = {
     "AXIS": "types",
     "Curiosity": "types",
-    "load": "runtime.trained",
-    "register": "explorers.registry",
-    "train": "runtime.loop",
+    "DeviceEnv": "envs.device",
+    "Discrete": "spaces",
+    "EnvSpec": "types",
+    "HostEnvs": "envs.host",
+    "Method": "explorers.method",
+    "Noise": "envs.noises.none",
+    "Sight": "envs.device",
+    "Torso": "networks.torsos.torso",
+    "load": "api",
+    "train": "api",
 }
+__all__ = ["Config", "InputError", "RunError", "register", "register_env", "register_noise"]
+__all__ += ["register_torso", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

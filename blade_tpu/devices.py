@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import os
 import sys
 from collections.abc import Callable
@@ -39,7 +40,9 @@ class Devices:
         ids = np.arange(num_envs, dtype=np.int32).reshape(num_envs // batch_size, -1)
         return np.split(ids, jax.process_count(), axis=1)[jax.process_index()]
 
-    def pmap(self, function: Callable[..., Any], donate: int) -> Callable[..., Any]:
+    def pmap(
+        self, function: Callable[..., Any], donate: int | tuple[int, ...]
+    ) -> Callable[..., Any]:
         return jax.pmap(function, AXIS, devices=self.all_learners, donate_argnums=donate)
 
     def put(self, tree: Tree) -> Tree:
@@ -50,6 +53,13 @@ class Devices:
     def replicate(self, tree: Tree) -> Tree:
         """Every array gets buffers of its own, so all of them can be donated."""
         return self.put(jax.tree.map(lambda x: np.stack([x] * len(self.learners)), tree))
+
+    def by_group(self, rows: Tree, batch_size: int, num_envs: int) -> list[Tree]:
+        """Gives each learner the rows of its own environments, from arrays [E, ...]."""
+        return [
+            self.put(jax.tree.map(operator.itemgetter(ids.reshape(len(self.learners), -1)), rows))
+            for ids in self.env_ids(batch_size, num_envs)
+        ]
 
 
 def cores() -> list[int]:

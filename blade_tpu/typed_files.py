@@ -1,5 +1,6 @@
 """Reads the small text files that people type: flagfiles and maze layouts."""
 
+import os
 import pathlib
 
 from blade_tpu.errors import InputError
@@ -10,7 +11,7 @@ MAX_CHARACTERS = 100_000
 def read_lines(path: pathlib.Path, flag: str) -> list[tuple[int, str]]:
     """Returns the lines that hold something, without trailing spaces, and their numbers."""
     try:
-        with path.expanduser().open(encoding="utf-8-sig") as file:
+        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
     except OSError as error:
         raise InputError(f"{flag}: cannot read {path}: {error.strerror}.") from None

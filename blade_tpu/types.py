@@ -5,18 +5,21 @@ size, K open-loop steps, D devices.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
+
+from blade_tpu.spaces import Discrete
 
 Array = jax.Array
 Tree = Any
 Scalars = dict[str, Array]
 
 AXIS = "devices"  # The name of the axis that the learner is mapped over.
-NOOP = 0
 MAX_ROOMS = 32  # A set of rooms is one uint32.
 
 
@@ -33,20 +36,23 @@ class EnvSpec:
 
     Attributes:
         observation_shape: [H, W, C] for images, which are bytes, or [F] for float vectors.
-        num_actions: Actions are 0 to A - 1.
+        actions: Their type.
         num_rooms: 0 if the environment has no rooms.
         num_places: How many values `TimeStep.place` takes.
-        noise_channels: If above 0, pixel noise fills this many last channels. Otherwise it is
-            added to the whole image.
-        background: What new encoders take off each frame, with `--atari_pixels=centred`.
+        noise_channels: If above 0, pixel noise adds this many channels, and spares the others.
+        centred: Whether the encoders take a `Background` off each frame.
     """
 
     observation_shape: tuple[int, ...]
-    num_actions: int
+    actions: Discrete
     num_rooms: int = 0
     num_places: int = 1
     noise_channels: int = 0
-    background: Background | None = dataclasses.field(default=None, compare=False, repr=False)
+    centred: bool = False
+
+    @property
+    def num_actions(self) -> int:
+        return self.actions.count
 
     @property
     def observation_dtype(self) -> type:
@@ -85,7 +91,7 @@ class Batch(struct.PyTreeNode):
     Attributes:
         steps: [T + 1, B], with observations as the agent saw them, noise included.
         previous_action: The action chosen before each observation; no-op at a first. [T + 1, B].
-        logits: Of the acting policy, [T, B, A].
+        logits: The parameters of the acting policy's distribution, [T, B, A].
         history: The actor's recurrent state before the first observation, [B, M].
         env_id: Which environment made each sequence, [B].
     """
@@ -107,11 +113,11 @@ class Batch(struct.PyTreeNode):
         rooms, place = zeros.astype(np.uint32), zeros.astype(np.int32)
         steps = TimeStep(observation, zeros, first, last, last, zeros, rooms, place)
         arrays: list[Any] = [
-            np.zeros((length - 1, count, spec.num_actions), np.float32),
+            np.zeros((length - 1, count, spec.actions.num_parameters), np.float32),
             np.zeros((count, history_size), np.float32),
             np.arange(count, dtype=np.int32),
         ]
-        return cls(steps, previous_action.astype(np.int32), *arrays)
+        return cls(steps, previous_action.astype(spec.actions.dtype), *arrays)
 
     @property
     def action(self) -> Array:
@@ -124,17 +130,53 @@ class Batch(struct.PyTreeNode):
         return ~self.steps.first[1:]
 
 
+class Episodes(struct.PyTreeNode):
+    """What each sequence's environment remembers of its episode.
+
+    Attributes:
+        initial: One environment's `initial_memory()`.
+        memory: Of all that came before each sequence's first observation, [B, ...].
+        restarts: Observations with nothing before them, [T + 1, B]. Memory ends wherever a return
+            does. Otherwise a fatal fall would use up a place that is worth reaching alive.
+    """
+
+    initial: Tree
+    memory: Tree
+    restarts: Array
+
+    def scan(self, step: Callable[[Tree, Tree], tuple[Tree, Tree]], inputs: Tree) -> Tree:
+        """Takes `step(memory, input) -> memory, output` through each sequence's observations.
+
+        `step` sees one environment, and `inputs` lead with [T + 1, B]. Returns the outputs on
+        arriving, [T, B], and the memory to put in `Curiosity`.
+        """
+
+        def one(memory: Tree, now: tuple[Array, Tree]) -> tuple[Tree, Tree]:
+            memory = jax.tree.map(lambda *x: jnp.where(now[0], *x), self.initial, memory)
+            return step(memory, now[1])
+
+        # The last observation starts the next sequence, and is remembered then.
+        steps = self.restarts, jax.lax.stop_gradient(inputs)
+        memory, outputs = jax.lax.scan(
+            jax.vmap(one), self.memory, jax.tree.map(lambda x: x[:-1], steps)
+        )
+        last = jax.vmap(one)(memory, jax.tree.map(lambda x: x[-1], steps))[1]
+        return jax.tree.map(lambda x, y: jnp.concatenate([x[1:], y[None]]), outputs, last), memory
+
+
 class Features(struct.PyTreeNode):
     """What the agent made of a batch. A loss on these trains the agent's networks.
 
     Attributes:
         latent: f(o_t), [T + 1, B, N].
         history: b_t, [T + 1, B, M].
+        episodes: The method's memory, if it has an `initial_memory`.
         training: False when a trained model only scores the batch, which may be any trajectories.
     """
 
     latent: Array
     history: Array
+    episodes: Any = None
     training: bool = struct.field(pytree_node=False, default=True)
 
 
@@ -144,9 +186,10 @@ class Curiosity(struct.PyTreeNode):
     Attributes:
         reward: Raw intrinsic reward of each transition, [T, B].
         losses: Weighted scalar losses, which the learner adds up. Names end in `_loss`.
-        state: The explorer's state after this batch.
+        state: The explorer's state after this batch, the same on every device.
         metrics: Further scalars to log.
         latents: What episodic damping compares, [T + 1, B, N]. By default, `Features.latent`.
+        memory: `Episodes.memory` for each environment's next sequence.
     """
 
     reward: Array
@@ -154,25 +197,11 @@ class Curiosity(struct.PyTreeNode):
     state: Tree
     metrics: Scalars = dataclasses.field(default_factory=dict)
     latents: Array | None = None
-
-
-class Explorer(Protocol):
-    """All that the learner knows about an exploration method. Calls are pure."""
-
-    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
-        """Returns trained parameters and untrained state."""
-
-    def loss_and_reward(
-        self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
-    ) -> Curiosity:
-        """Runs on each device, under `AXIS`. There is one key for each sequence, [B]."""
-
-    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
-        """Runs after each update, for example to move an EMA target."""
+    memory: Tree = None
 
 
 class Collector(Protocol):
-    """The source of this host's share of each batch."""
+    """The source of this host's share of each batch. Update n takes group n modulo their count."""
 
     def collect(self, target_params: Tree, step: int) -> tuple[Batch, int]:
         """Returns the batch for update `step`, sharded [D, ...], and its lag in updates."""
@@ -181,7 +210,7 @@ class Collector(Protocol):
         """Raises the error of any work in the background that has failed."""
 
     def state(self) -> Tree:
-        """What a resume needs, with one row for each of this host's environments."""
+        """What a resume needs: a tree on the learner's devices for each group."""
 
     def close(self) -> None:
         """Stops work in the background."""

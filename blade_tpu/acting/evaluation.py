@@ -1,33 +1,29 @@
 """Plays whole episodes apart from training, as in section 3."""
 
+import contextlib
 import functools
+import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent import futures
 from typing import Any
 
 import jax
 import numpy as np
 
-from blade_tpu.acting import maze_collector, seeds
+from blade_tpu.acting import device_collector, seeds
+from blade_tpu.acting.actor import Actor
 from blade_tpu.acting.host_actor import HostActor, Inference
-from blade_tpu.envs.maze import Maze
-from blade_tpu.networks.agent import Agent
 from blade_tpu.types import Batch, Tree
 
 
 class Evaluator:
     """Has environments and seeds of its own, under the run's noise."""
 
-    def __init__(self, agent: Agent, device: Any) -> None:
-        self._agent, self._device = agent, device
-        self._inference = Inference(agent)
-        if agent.config.kind == "maze":
-            self._maze = Maze(agent.config)
-            length = agent.config.sequence_length
-            self._roll_out = jax.jit(
-                functools.partial(maze_collector.roll_out, agent, self._maze, length)
-            )
+    def __init__(self, actor: Actor, device: Any) -> None:
+        self._actor, self._device, self._inference = actor, device, Inference(actor)
+        self._start = jax.jit(functools.partial(device_collector.start, actor))
+        self._roll_out = jax.jit(functools.partial(device_collector.roll_out, actor))
 
     def sequences(
         self,
@@ -36,29 +32,27 @@ class Evaluator:
         step: int,
         stop: threading.Event | None = None,
         screens: list[np.ndarray] | None = None,
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Consecutive sequences of `count` environments, without end.
 
         `screens` gets the first environment's colour frame before each step.
         """
-        config, purpose = self._agent.config, seeds.Purpose.EVALUATION
+        config, purpose = self._actor.config, seeds.Purpose.EVALUATION
         params, ids = jax.device_put(params, self._device), np.arange(count, dtype=np.int32)
-        if config.kind != "maze":
-            actor = HostActor(
-                self._inference, self._device, ids, purpose, step, screens is not None
-            )
-            while True:
-                yield actor.unroll(params, config.sequence_length, stop, screens)
-        keys, limits = (
-            seeds.keys(config.seed, purpose, step, ids),
-            np.full(count, config.episode_steps),
-        )
-        walkers = maze_collector.start(self._agent, self._maze, ids, keys, limits)
+        if not config.family.on_device:
+            render = screens is not None
+            group = HostActor(self._inference, self._device, ids, purpose, step, render)
+            with contextlib.closing(group):
+                while True:
+                    yield group.unroll(params, config.sequence_length, stop, screens)
+        keys = seeds.keys(config.seed, purpose, step, ids)
+        walkers = self._start(ids, keys, np.full(count, config.episode_steps))
         while stop is None or not stop.is_set():
-            walkers, batch, mazes = self._roll_out(params, walkers)
+            walkers, batch, states = self._roll_out(params, walkers)
             if screens is not None:
-                agents, doors = np.asarray(mazes.agent[:, 0]), np.asarray(mazes.door_column[:, 0])
-                screens += map(self._maze.render, agents, doors)
+                env, states = config.family(config), jax.device_get(states)
+                for time in range(config.sequence_length):
+                    screens.append(env.render(jax.tree.map(operator.itemgetter((time, 0)), states)))
             yield batch
         raise futures.CancelledError
 
@@ -66,9 +60,10 @@ class Evaluator:
         self, params: Tree, episodes: int, step: int, stop: threading.Event | None = None
     ) -> dict[str, Any]:
         """Takes exactly the first episode of each environment, so short ones are not favoured."""
-        config = self._agent.config
+        config = self._actor.config
         ended: dict[int, dict[str, float]] = {}
-        for index, batch in enumerate(self.sequences(params, episodes, step, stop)):
+        sequences = self.sequences(params, episodes, step, stop)
+        for index, batch in enumerate(sequences):
             steps = jax.device_get(batch.steps.replace(observation=None))
             for time, env in np.argwhere(steps.last).tolist():
                 episode = {
@@ -78,7 +73,7 @@ class Evaluator:
                 }
                 ended.setdefault(env, episode)
             if len(ended) == episodes:
-                break
+                sequences.close()
         columns = {name: [ended[env][name] for env in range(episodes)] for name in ended[0]}
         result = {
             "frames": step * config.frames_per_update,
@@ -87,4 +82,4 @@ class Evaluator:
             "scores": columns["score"],
             "episode_steps": columns["steps"],
         }
-        return result | ({"rooms": columns["rooms"]} if self._agent.spec.num_rooms else {})
+        return result | ({"rooms": columns["rooms"]} if self._actor.agent.spec.num_rooms else {})

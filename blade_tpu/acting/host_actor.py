@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from blade_tpu.acting import actor, seeds
-from blade_tpu.envs import catalog
-from blade_tpu.networks.agent import Agent
+from blade_tpu.acting import seeds
+from blade_tpu.acting.actor import Actor, ActorState, Percept, random_words
 from blade_tpu.types import Array, Batch, TimeStep, Tree
 
 
@@ -21,34 +20,34 @@ class Inference:
     A sequence is written into buffers on the device, so only actions come back to the host.
     """
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
         self.step = jax.jit(self._step, donate_argnums=(1, 2))
         self.finish = jax.jit(self._finish, donate_argnums=1)
         self.blank = jax.jit(self._blank, static_argnums=1)
 
-    def _blank(self, state: actor.ActorState, length: int) -> Tree:
-        spec, count = self.agent.spec, len(state.clock)
-        percepts = actor.Percept(
+    def _blank(self, state: ActorState, length: int) -> Tree:
+        spec, count = self.actor.agent.spec, len(state.clock)
+        percepts = Percept(
             jnp.zeros((length + 1, count, *spec.observation_shape), spec.observation_dtype),
-            jnp.zeros((length + 1, count), jnp.int32),
+            spec.actions.noops(length + 1, count),
         )
-        logits = jnp.zeros((length, count, spec.num_actions))
+        logits = jnp.zeros((length, count, spec.actions.num_parameters))
         return jnp.int32(0), percepts, logits, jnp.copy(state.history)
 
     def _step(
-        self, params: Tree, state: actor.ActorState, buffers: Tree, observation: Array, first: Array
-    ) -> tuple[actor.ActorState, Tree]:
-        words = actor.random_words(state, state.clock)
-        state, percept, logits = actor.act(self.agent, params, state, observation, first, words)
+        self, params: Tree, state: ActorState, buffers: Tree, observation: Array, first: Array
+    ) -> tuple[ActorState, Tree]:
+        words = random_words(state, state.clock)
+        state, percept, logits = self.actor.act(params, state, observation, first, words)
         index, *records, history = buffers
         written = jax.tree.map(lambda old, new: old.at[index].set(new), records, [percept, logits])
         return state, (index + 1, *written, history)
 
     def _finish(
-        self, state: actor.ActorState, percepts: actor.Percept, observation: Array, first: Array
-    ) -> actor.Percept:
-        percept, _ = actor.perceive(self.agent, state, observation, first)
+        self, state: ActorState, percepts: Percept, observation: Array, first: Array
+    ) -> Percept:
+        percept, _ = self.actor.perceive(state, observation, first)
         return jax.tree.map(lambda old, new: old.at[-1].set(new), percepts, percept)
 
 
@@ -64,16 +63,14 @@ class HostActor:
         step: int,
         render: bool = False,
     ) -> None:
-        config = inference.agent.config
+        config = inference.actor.config
         self._inference, self.device, self._env_ids = inference, device, env_ids
-        self._envs = catalog.host_envs(
+        self._envs = config.family(
             config, seeds.env_seeds(config.seed, purpose, step, env_ids), render
         )
         self._timestep = self._envs.reset()
         keys = seeds.keys(config.seed, purpose, step, env_ids)
-        self._state = jax.device_put(
-            actor.initial_state(inference.agent, jnp.asarray(keys)), device
-        )
+        self._state = jax.device_put(inference.actor.initial_state(jnp.asarray(keys)), device)
         self.env_seconds = self.inference_seconds = 0.0
 
     def unroll(
@@ -119,3 +116,6 @@ class HostActor:
             history=history,
             env_id=self._env_ids,
         )
+
+    def close(self) -> None:
+        self._envs.close()

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from blade_tpu.acting import seeds
+from blade_tpu.acting.actor import Actor
 from blade_tpu.acting.host_actor import HostActor, Inference
 from blade_tpu.devices import Devices, first_shard
-from blade_tpu.networks.agent import Agent
 from blade_tpu.types import Array, Batch, Tree
 
 # While one group is on a device, the others step their emulators.
@@ -41,12 +41,12 @@ def _own_copy(shard: Tree) -> Tree:
 class HostCollector:
     """Groups take turns in a fixed order with a fixed lag, so timing never changes a run."""
 
-    def __init__(self, agent: Agent, devices: Devices, step: int) -> None:
-        self._config, self._devices = agent.config, devices
-        groups = devices.env_ids(agent.config.batch_size, agent.config.num_envs)
+    def __init__(self, actor: Actor, devices: Devices, step: int) -> None:
+        self._config, self._devices = actor.config, devices
+        groups = devices.env_ids(actor.config.batch_size, actor.config.num_envs)
         self._in_flight = min(len(groups), _GROUPS_PER_DEVICE * len(devices.actors))
         self._threads = futures.ThreadPoolExecutor(self._in_flight, "actor")
-        inference = Inference(agent)
+        inference = Inference(actor)
 
         def make(index: int) -> HostActor:
             device = devices.actors[index % len(devices.actors)]
@@ -78,8 +78,8 @@ class HostCollector:
             if sequence.done():
                 sequence.result()
 
-    def state(self) -> None:
-        """An emulator's state cannot be saved."""
+    def state(self) -> list[Tree]:
+        return []  # An emulator's state cannot be saved.
 
     def close(self) -> None:
         self._stop.set()

@@ -9,6 +9,7 @@ class Purpose(enum.IntEnum):
     LEARNER = 0
     TRAINING = 1
     EVALUATION = 2
+    POLICY = 3
 
 
 def _words(seed: int, purpose: Purpose, step: int, ids: np.ndarray) -> np.ndarray:

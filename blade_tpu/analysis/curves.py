@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from blade_tpu.analysis.runs import Group, Run
-from blade_tpu.envs.layout import PRIZES
 
 _COLOURS = {
     "blade": "#0072b2",
@@ -47,12 +46,9 @@ def colour(method: str) -> str:
 
 def key_metric(groups: Sequence[Group]) -> str:
     """The paper's measure for a panel. Until every run has been evaluated, training scores."""
-    config, runs = groups[0].config, [run for group in groups for run in group.runs]
-    has_prizes = any(mark in config.maze_layout for mark in PRIZES)
-    if config.kind == "maze" and not (has_prizes and config.regime == "mixed"):
-        return "rooms_per_episode"
-    if config.regime == "intrinsic" and runs[0].has("rooms_total"):
-        return "rooms_total"
+    config = groups[0].config
+    if metric := config.family.coverage_metric(config):
+        return str(metric)
     evaluated = all(any(run.has("eval_score") for run in group.runs) for group in groups)
     return "eval_score" if evaluated else "episode_return"
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from blade_tpu.analysis import curves, maps
 from blade_tpu.analysis.runs import Group
-from blade_tpu.config import REGIMES
+from blade_tpu.config.core import REGIMES
 
 # Names that users chose are never read as TeX.
 _plain_text = matplotlib.rc_context({"text.parse_math": False})
@@ -44,29 +44,25 @@ def learning_curves(title: str, groups: Sequence[Group]) -> Figure:
     return figure
 
 
+@_plain_text
 def exploration_maps(title: str, groups: Sequence[Group]) -> Figure | None:
     """The maze's heat maps or Montezuma's pyramid, for groups that have saved a checkpoint."""
     groups = [group for group in groups if group.totals("first_visit").size]
-    if not groups:
+    if not groups or not (drawings := maps.BY_ENV.get(groups[0].config.env)):
         return None
-    is_maze = groups[0].config.kind == "maze"
-    panels = len(groups) * (2 if is_maze else 1)
+    panels = len(groups) * len(drawings)
     columns = min(panels, _MAPS_IN_A_ROW)
-    figure, all_axes = _grid(-(-panels // columns), columns, 3.8, 3.9 if is_maze else 3)
-    frames, unused = max(group.totals("first_visit").max() for group in groups), iter(all_axes)
+    figure, all_axes = _grid(-(-panels // columns), columns, 3.8, 3.9)
+    unused = iter(all_axes)
     for group in groups:
-        for draw in (
-            (maps.draw_visits, maps.draw_rewards)
-            if is_maze
-            else (lambda a, g: maps.draw_pyramid(a, g, frames),)
-        ):
+        for draw in drawings:
             axes = next(unused)
-            draw(axes, group)
+            draw(axes, group, groups)
             name = textwrap.fill(f"{group.label}, {group.config.regime}", 40)
-            axes.set_title(name, fontsize="medium", parse_math=False)
+            axes.set_title(name, fontsize="medium")
     for axes in unused:
         axes.set_axis_off()
-    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.suptitle(textwrap.fill(title, 40 * columns))
     return figure
 
 
@@ -78,7 +74,7 @@ def maze_story(groups: Sequence[Group]) -> Figure:
     maps.draw_maze(maze_axes, groups[0])
     maze_axes.set_title("The red door moves at random")
     for axes, group in zip(map_axes, groups, strict=True):
-        maps.draw_visits(axes, group)
+        maps.draw_visits(axes, group, groups)
         axes.set_title(f"Where {group.label} spent its time")
     axes = bottom.subplots()
     curves.draw(axes, groups, "rooms_per_episode", offset=-1)

@@ -1,12 +1,15 @@
 """Pictures of where an agent has been."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib import colormaps, colors, ticker
 from matplotlib.axes import Axes
 
 from blade_tpu.analysis.runs import Group
-from blade_tpu.envs import layout
-from blade_tpu.envs.maze import Maze
+from blade_tpu.envs.atari import MONTEZUMA
+from blade_tpu.envs.maze import layout
+from blade_tpu.envs.maze.doors import Maze
 
 _WALL = "#6e6e6e"
 # Row and column of each room of Montezuma's Revenge.
@@ -15,8 +18,7 @@ _PYRAMID = [(row, column) for row in range(4) for column in range(3 - row, 6 + r
 
 def draw_maze(axes: Axes, group: Group) -> None:
     maze = Maze(group.config)
-    start = maze.reset(1)
-    axes.imshow(maze.render(np.asarray(start.agent), np.asarray(start.door_column)))
+    axes.imshow(maze.render(maze.reset()))
     axes.set_axis_off()
 
 
@@ -30,7 +32,7 @@ def _heat(axes: Axes, group: Group, values: np.ndarray, norm: colors.Normalize, 
     axes.set_axis_off()
 
 
-def draw_visits(axes: Axes, group: Group) -> None:
+def draw_visits(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
     visits = group.totals("visits").sum(0)
     share = np.where(visits > 0, visits / visits.sum(), np.nan)
     _heat(
@@ -42,21 +44,25 @@ def draw_visits(axes: Axes, group: Group) -> None:
     )
 
 
-def draw_rewards(axes: Axes, group: Group) -> None:
+def _mean_rewards(group: Group) -> np.ndarray:
     visits = group.totals("visits").sum(0)
-    mean = group.totals("reward_by_place").sum(0) / np.where(visits > 0, visits, np.nan)
+    return group.totals("reward_by_place").sum(0) / np.where(visits > 0, visits, np.nan)
+
+
+def draw_rewards(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
     _heat(
         axes,
         group,
-        mean,
-        colors.Normalize(0, np.nanmax(mean) or 1),
+        _mean_rewards(group),
+        colors.Normalize(0, max(np.nanmax(_mean_rewards(other)) for other in everyone) or 1),
         "Mean intrinsic reward, normalised",
     )
 
 
-def draw_pyramid(axes: Axes, group: Group, frames: int) -> None:
+def draw_pyramid(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
     """Each room has the colour of the earliest visit by any seed. Unvisited rooms are grey."""
     visits = group.totals("first_visit")
+    frames = max(other.totals("first_visit").max() for other in everyone)
     earliest = np.where(visits < 0, np.inf, visits).min(0)
     grid, outline = np.full((2, 4, 9), np.nan)
     for room, (row, column) in enumerate(_PYRAMID):
@@ -76,3 +82,7 @@ def draw_pyramid(axes: Axes, group: Group, frames: int) -> None:
     )
     axes.set(aspect="equal", ylim=(4, 0))
     axes.set_axis_off()
+
+
+# Each draws one group, on a scale that it shares with everyone.
+BY_ENV = {"maze": (draw_visits, draw_rewards), MONTEZUMA: (draw_pyramid,)}

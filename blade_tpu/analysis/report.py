@@ -93,10 +93,9 @@ def _group_row(group: runs.Group, groups: Sequence[runs.Group]) -> dict[str, Any
 
 def write(found: Sequence[runs.Run], out: epath.Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    titles = runs.world_titles([run.config for run in found])
     by_world = collections.defaultdict(list)
     for run in found:
-        by_world[titles[runs.world(run.config)]].append(run)
+        by_world[runs.world(run.config)].append(run)
     body, rows = [], []
     for title, members in by_world.items():
         groups = runs.group(members)

@@ -2,14 +2,15 @@
 
 import collections
 import dataclasses
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from blade_tpu.config import FIELDS, Config, as_text
+from blade_tpu.config import Config
+from blade_tpu.config.settings import as_text
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
 from blade_tpu.storage import metrics, run_folder
@@ -18,7 +19,6 @@ PER_EPISODE = ("episode_return", "rooms_per_episode", "all_rooms_rate")
 RESULTS = ("eval_score", "rooms_total", *PER_EPISODE)
 _COLUMNS = ("frames", "episodes", *RESULTS)
 _DEEPEST = 3
-_EXPERIMENT = [n for n, f in FIELDS.items() if not f.metadata["may_change"] and n != "seed"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,10 +82,15 @@ class Group:
         return np.array([run.progress[name] for run in self.runs if name in run.progress])
 
 
+def readable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return os.fsencode(text).decode(errors="backslashreplace")
+
+
 def read(folder: epath.Path, name: str = "") -> Run:
     table = metrics.read_columns(folder, _COLUMNS)
     config, progress = run_folder.read_config(folder), run_folder.read_progress(folder) or {}
-    return Run(name or folder.name, config, table, progress)
+    return Run(readable(name or folder.name), config, table, progress)
 
 
 def _run_folders(folder: epath.Path, depth: int) -> Iterator[epath.Path]:
@@ -114,49 +119,40 @@ def find(workdir: epath.Path) -> list[Run]:
     return found
 
 
-def world(config: Config) -> tuple[Any, ...]:
-    """Runs of one world share a figure."""
-    return config.env, config.noise, config.maze_layout, config.random_doors
-
-
-def world_titles(configs: Sequence[Config]) -> dict[tuple[Any, ...], str]:
-    titles = {}
-    several_layouts = len({config.maze_layout for config in configs} - {""}) > 1
-    for config in configs:
-        parts = [config.env, f"noise {config.noise}"]
-        if config.kind == "maze":
-            parts.append(f"random doors {as_text(config.random_doors) or 'none'}")
-            if several_layouts:  # Files may share a name, or change.
-                digest = hashlib.sha256(config.maze_layout.encode()).hexdigest()[:4]
-                parts.append(f"layout {epath.Path(config.maze_file).stem} {digest}")
-        titles[world(config)] = ", ".join(parts)
-    return titles
+def world(config: Config) -> str:
+    """The title of a figure. Runs of one world share it."""
+    words = {"noise": config.noise} | config.family.variant(config)
+    return readable(", ".join([config.env, *(f"{name} {x}" for name, x in words.items())]))
 
 
 def group(runs: Iterable[Run]) -> list[Group]:
     """Groups the runs of one world."""
     by_settings = collections.defaultdict(list)
     for run in runs:
-        by_settings[tuple(getattr(run.config, name) for name in _EXPERIMENT)].append(run)
+        by_settings[frozenset((run.config.experiment | {"seed": 0}).items())].append(run)
     configs = [members[0].config for members in by_settings.values()]
 
     def deviates(config: Config, name: str) -> bool:
         if name == "num_envs":
-            return config.num_envs != config.batch_size
-        defaults = Config(
-            **{x: getattr(config, x) for x in {"env", "method", "regime", "torso"} - {name}}
-        )
-        return bool(getattr(config, name) != getattr(defaults, name))
+            return bool(config.num_envs != config.batch_size)
+        chosen = {
+            x: getattr(config, x) for x in {"env", "method", "noise", "regime", "torso"} - {name}
+        }
+        return bool(getattr(config, name) != getattr(Config(**chosen), name, None))
 
     def label(config: Config) -> str:
         rivals = [other for other in configs if other.regime == config.regime]
         details = [
-            f"{name}={as_text(getattr(config, name))}"
-            for name in _EXPERIMENT
-            if name != "method"
-            and len({getattr(other, name) for other in rivals}) > 1
-            and any(deviates(other, name) for other in rivals if other.method == config.method)
+            f"{name}={as_text(value)}"
+            for name, value in config.experiment.items()
+            if name not in ("method", "seed")
+            and len({getattr(other, name, None) for other in rivals}) > 1
+            and any(
+                name in other.settings and deviates(other, name)
+                for other in rivals
+                if other.method == config.method
+            )
         ]
-        return " ".join([config.method, *details])
+        return readable(" ".join([config.method, *details]))
 
     return [Group(label(members[0].config), members) for members in by_settings.values()]

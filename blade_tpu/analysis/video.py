@@ -18,19 +18,6 @@ _TRACE_STEPS = 200
 _FONT = ImageFont.load_default(15)
 
 
-def _as_picture(config: Config, observation: np.ndarray) -> np.ndarray:
-    """Grey images stay as they are. Other channels each get a colour, and vectors are stripes."""
-    if observation.ndim == 1:
-        return np.tile((127.5 * (1 + np.tanh(observation))).astype(np.uint8), (len(observation), 1))
-    channels = observation.shape[-1]
-    if config.kind != "maze" and channels in (1, 3):
-        return observation.squeeze(-1) if channels == 1 else observation
-    palette = np.random.default_rng(0).uniform(0.2, 1, (channels, 3))
-    if config.kind == "maze":
-        palette[0], palette[1] = 0, 0.43  # Floor and wall.
-    return np.minimum(observation @ palette, 255).astype(np.uint8)
-
-
 def _frame(screen: np.ndarray, seen: np.ndarray, rewards: Sequence[float], score: float) -> bytes:
     frame = Image.new("RGB", _SIZE, "#202020")
     draw = ImageDraw.Draw(frame)
@@ -72,6 +59,6 @@ def write(
         assert encoder.stdin
         for screen, observation, reward, score in moments:
             rewards.append(reward)
-            encoder.stdin.write(_frame(screen, _as_picture(config, observation), rewards, score))
+            encoder.stdin.write(_frame(screen, config.family.picture(observation), rewards, score))
     if encoder.returncode:
         raise RunError(f"--video: ffmpeg could not write {path}.")

@@ -3,13 +3,17 @@
 import json
 import multiprocessing
 import pathlib
+from collections.abc import Sequence
 from concurrent import futures
 from typing import Any
 
-from blade_tpu.cli import flags
-from blade_tpu.config import NOISES, Config
+from blade_tpu.cli import flags, settings
+from blade_tpu.config import Config, registry
 
-_SIZES: dict[str, dict[str, Any]] = {"small": {"batch_size": 8, "sequence_length": 16}, "large": {}}
+_SIZES: dict[str, dict[str, Any]] = {
+    "small": {"batch_size": (8,), "sequence_length": (16,)},
+    "large": {},
+}
 _COLUMNS = {
     "steps/s": ("steps_per_second", ",.0f"),
     "frames/s": ("frames_per_second", ",.0f"),
@@ -20,7 +24,7 @@ _COLUMNS = {
     "peak GiB": ("peak_host_gib", ".2f"),
     "of matmul": ("matmul_share", ".0%"),
 }
-_EVERYTHING = {"noise": NOISES, "torso": ("resnet", "nature"), "env": ("MontezumaRevenge",)}
+_EVERYTHING = {"torso": ("resnet", "nature"), "env": ("MontezumaRevenge",)}
 
 
 def _size(text: str) -> str:
@@ -29,34 +33,40 @@ def _size(text: str) -> str:
     return text
 
 
-OPTIONS = [
-    flags.Option(
-        "sizes", "small is a batch of 8 x 16, and large the default one.", flags.list_of(_size)
-    ),
-    flags.Option("all", "Every method, torso, noise and size on Montezuma's Revenge.", bool),
-    flags.Option("learner_only", "Time the learner on synthetic batches, without EnvPool.", bool),
-    flags.Option("seconds", "Time each case for about this long, or one update.", flags.number, 10),
-    flags.Option("profile", "Write a JAX trace of one update to this folder."),
-    flags.Option("out", "Also write the results to this JSON file.", pathlib.Path),
-    *flags.grid_options(),
-]
+def options(arguments: Sequence[str]) -> list[flags.Option]:
+    return [
+        flags.Option(
+            "sizes", "small is a batch of 8 x 16, and large the default one.", flags.list_of(_size)
+        ),
+        flags.Option("all", "Every method, torso, noise and size on Montezuma's Revenge.", bool),
+        flags.Option(
+            "learner_only", "Time the learner on synthetic batches, without EnvPool.", bool
+        ),
+        flags.Option(
+            "seconds", "Time each case for about this long, or one update.", flags.number, 10
+        ),
+        flags.Option("profile", "Write a JAX trace of one update to this folder."),
+        flags.Option("out", "Also write the results to this JSON file.", pathlib.Path),
+        *settings.grid_options(arguments),
+    ]
 
 
 def _cases(values: dict[str, Any]) -> list[Config]:
-    from blade_tpu.explorers import registry
-    from blade_tpu.runtime import setup, sweep
+    from blade_tpu.tools import benchmark, grid
+    from blade_tpu.training import assembly
 
-    everything = {"method": tuple(registry.BUILT_IN)} | _EVERYTHING
-    axes = (everything if values["all"] else {}) | flags.axes_in(values)
+    everything = {x: tuple(registry.BUILT_IN[x]) for x in ("method", "noise")} | _EVERYTHING
+    axes = (everything if values["all"] else {}) | settings.axes_in(values)
     sizes = values["sizes"] or (_SIZES if values["all"] else ["large"])
-    configs = [Config(**_SIZES[size] | point) for size in sizes for point in sweep.grid(axes)]
+    configs = [config for size in sizes for config in grid.configs(_SIZES[size] | axes)]
     return [
-        c if values["learner_only"] and c.kind == "atari" else setup.checked(c) for c in configs
+        c if benchmark.synthetic_spec(c, values["learner_only"]) else assembly.checked(c)
+        for c in configs
     ]
 
 
 def run(values: dict[str, Any]) -> int:
-    from blade_tpu.runtime import benchmark
+    from blade_tpu.tools import benchmark
 
     cases, results = _cases(values), []
     shown = ("env", "method", "torso", "noise", "batch_size", "sequence_length")

@@ -1,22 +1,25 @@
 """Trains BLaDE and BYOL-Explore in the maze, and draws the paper's figure 3."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from blade_tpu.cli import flags
 
-OPTIONS = [
-    flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
-    flags.Option("frames", "Length of each run.", flags.count, 2_000_000),
-    flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
-]
+
+def options(arguments: Sequence[str]) -> list[flags.Option]:
+    return [
+        flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
+        flags.Option("frames", "Length of each run.", flags.count, 2_000_000),
+        flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
+    ]
 
 
 def run(values: dict[str, Any]) -> int:
     from blade_tpu.analysis import figures, runs
     from blade_tpu.devices import cores
-    from blade_tpu.runtime import sweep
     from blade_tpu.storage import files
+    from blade_tpu.tools import sweep
 
     workdir = files.folder_path(values["workdir"])
     axes = {

@@ -1,9 +1,11 @@
 """Picks the command, and turns its end into an exit status.
 
-Commands import JAX only when they run, so help and most errors come at once.
+Commands import JAX only when they are named, so the list of them comes at once.
 """
 
+import errno
 import importlib
+import io
 import logging
 import os
 import pathlib
@@ -11,7 +13,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import logging as absl_logging
 
@@ -40,10 +42,11 @@ def _dispatch(arguments: Sequence[str]) -> int:
             + suggestion(name, COMMANDS)
         )
     command = importlib.import_module(f"blade_tpu.cli.{name}")
+    options = command.options(rest)
     if {"-h", "--help"} & set(rest):
-        print(flags.help_text(f"blade {name}", command.__doc__ or "", command.OPTIONS))
+        print(flags.help_text(f"blade {name}", command.__doc__ or "", options))
         return 0
-    return int(command.run(flags.parse(command.OPTIONS, rest)))
+    return int(command.run(flags.parse(options, rest)))
 
 
 def exit_status(work: Callable[[], int]) -> int:
@@ -76,7 +79,27 @@ def _unless_abandoned_io(unraisable: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(unraisable)
 
 
+class _Output(io.FileIO):
+    """A reader that has gone, such as `head` or a closed terminal, must not end a run."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            return len(data)
+
+
 def show_messages() -> None:
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            io.BufferedWriter(_Output(descriptor, "w", closefd=False)),
+            errors="backslashreplace",
+            line_buffering=True,
+        )
+        for descriptor in (1, 2)
+    )
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -1,13 +1,16 @@
 """Draws figures, a table and a report from one run or a sweep."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from blade_tpu.cli import flags
 
-OPTIONS = [
-    flags.workdir_option("A run's folder, or a folder with runs in it. They may be running."),
-    flags.Option("out", "Where the files go. By default, plots/ in --workdir."),
-]
+
+def options(arguments: Sequence[str]) -> list[flags.Option]:
+    return [
+        flags.workdir_option("A run's folder, or a folder with runs in it. They may be running."),
+        flags.Option("out", "Where the files go. By default, plots/ in --workdir."),
+    ]
 
 
 def run(values: dict[str, Any]) -> int:

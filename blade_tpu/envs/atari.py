@@ -1,15 +1,18 @@
-"""Atari games through EnvPool."""
+"""Atari games through EnvPool, which is slow to import and so waits until it is needed."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
-import envpool
 import numpy as np
 
-from blade_tpu.config import ATARI_ACTION_REPEAT, Config
+from blade_tpu.config import Config, registry
+from blade_tpu.config.settings import FRACTION, SIZE, Values, setting
 from blade_tpu.devices import cores
 from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError, RunError, suggestion
+from blade_tpu.spaces import Discrete
 from blade_tpu.types import EnvSpec, TimeStep
 
 SIDE = 84
@@ -26,26 +29,6 @@ ROUTE_TO_SECOND_ROOM = (
 _ROOM_ADDRESS = 3
 
 
-def game_name(typed: str) -> str:
-    """Maps any usual spelling, such as `ALE/Pong-v5` or `montezuma_revenge`, to EnvPool's."""
-    specs = envpool.registration.registry.specs
-    games = [task.removesuffix("-v5") for task, spec in specs.items() if "atari" in spec[0]]
-    letters = re.sub(r"^ale/|-v5$|[-_ ']", "", typed.lower())
-    for game in games:
-        if game.lower() == letters:
-            return game
-    raise InputError(
-        f"--env={typed} is unknown. Use maze, gym:ID, or an Atari game such as {MONTEZUMA}."
-        + suggestion(letters, [*games, "maze"])
-    )
-
-
-def spec(config: Config) -> EnvSpec:
-    num_actions = int(envpool.make_spec(f"{config.env}-v5").action_space.n)
-    rooms = MONTEZUMA_ROOMS if config.env == MONTEZUMA else 0
-    return EnvSpec((SIDE, SIDE, 1), num_actions, num_rooms=rooms, num_places=max(rooms, 1))
-
-
 def montezuma_room(info: Mapping[str, np.ndarray]) -> np.ndarray:
     if "ram" not in info:
         raise RunError("EnvPool gave no RAM, so rooms cannot be counted. Use envpool 1.2.5+.")
@@ -53,9 +36,64 @@ def montezuma_room(info: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 class Atari(HostEnvs):
+    # fmt: off
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        max_noops: int = setting("An episode starts with 1 to this many no-op frames.", 30, SIZE)
+        life_loss: str = setting(
+            "terminal ends a return and the episodic memory, but not the episode, at each lost "
+            "life.", "ignored", choices=("ignored", "terminal"))
+        emulator_stickiness: float = setting(
+            "The emulator's own chance to repeat an action, for each frame.", 0.0, FRACTION)
+        atari_pixels: str = setting(
+            "centred takes the game's mean frame off the encoders' input, so that small things "
+            "that move are noticed far sooner. scaled only divides by 255.", "scaled",
+            choices=("scaled", "centred"))
+
+    preset: ClassVar[Values] = {  # Appendix D.
+        "frames": 2_000_000_000, "torso": "resnet", "latent_size": 512, "history_size": 256,
+        "action_size": 32, "head_size": 256, "predictor_size": 512, "horizon": 8,
+        "sequence_length": 128, "learning_rate": 1e-4, "discount": 0.999, "popart_step": 1e-4,
+        "log_frames": 0, "checkpoint_seconds": 600, "eval_frames": 20_000_000,
+    }
+    # fmt: on
+    frames_per_step = 4
+    accelerator_envs = 400  # The paper's actors.
+
+    @classmethod
+    def spelling(cls, env: str) -> str:
+        """Takes any usual one, such as `ALE/Pong-v5` or `montezuma_revenge`."""
+        import envpool
+
+        specs = envpool.registration.registry.specs
+        games = [task.removesuffix("-v5") for task, spec in specs.items() if "atari" in spec[0]]
+        letters = re.sub(r"^ale/|-v5$|[-_ ']", "", env.lower())
+        for game in games:
+            if game.lower() == letters:
+                return game
+        raise InputError(
+            f"--env={env} is unknown. Use maze, gym:ID, an Atari game such as {MONTEZUMA}, or add "
+            "--plugin=FILE." + suggestion(letters, {*games, *registry.names("env")} - {"atari"})
+        )
+
+    @classmethod
+    def spec(cls, config: Config) -> EnvSpec:
+        import envpool
+
+        actions = Discrete(int(envpool.make_spec(f"{config.env}-v5").action_space.n))
+        rooms = MONTEZUMA_ROOMS if config.env == MONTEZUMA else 0
+        centred = config.atari_pixels == "centred"
+        return EnvSpec((SIDE, SIDE, 1), actions, rooms, max(rooms, 1), centred=centred)
+
+    @classmethod
+    def coverage_metric(cls, config: Config) -> str | None:
+        return "rooms_total" if (config.env, config.regime) == (MONTEZUMA, "intrinsic") else None
+
     def __init__(self, config: Config, seeds: Sequence[int], render: bool = False) -> None:
-        super().__init__(seeds)
-        self._spec, self._lives_count = spec(config), config.life_loss == "terminal"
+        import envpool
+
+        super().__init__(config, seeds)
+        self._spec, self._lives_count = self.spec(config), config.life_loss == "terminal"
         # EnvPool's defaults differ from the paper's, so every option is spelled out.
         self._pool = envpool.make_gymnasium(
             f"{config.env}-v5",
@@ -64,7 +102,7 @@ class Atari(HostEnvs):
             seed=list(seeds),
             max_episode_steps=config.episode_steps,
             stack_num=1,
-            frame_skip=ATARI_ACTION_REPEAT,
+            frame_skip=self.frames_per_step,
             img_height=SIDE,
             img_width=SIDE,
             gray_scale=True,
@@ -82,14 +120,13 @@ class Atari(HostEnvs):
     def reset(self) -> TimeStep:
         frames, info = self._pool.reset()
         self._lives = info["lives"]
-        return self._timestep(frames[:, 0, :, :, None], room=self._room(info))
+        return self.timestep(frames[:, 0, :, :, None], room=self._room(info))
 
     def step(self, actions: np.ndarray) -> TimeStep:
-        if actions.min() < 0 or actions.max() >= self._spec.num_actions:  # EnvPool would crash.
-            raise ValueError(f"Actions must be from 0 to {self._spec.num_actions - 1}: {actions}")
+        actions = self._spec.actions.checked(actions)  # EnvPool would crash.
         frames, reward, _, truncated, info = self._pool.step(actions)
         game_over = info["terminated"].astype(bool)
-        step = self._timestep(
+        step = self.timestep(
             frames[:, 0, :, :, None], reward, game_over, truncated, self._room(info)
         )
         lost_life, self._lives = (info["lives"] < self._lives) & ~step.first, info["lives"]

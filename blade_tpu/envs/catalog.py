@@ -1,43 +1,33 @@
-"""Finds the environment that a config names. Emulators are imported only when they are used."""
+"""Finds the environment and the noise that a config names."""
 
-import dataclasses
-from collections.abc import Sequence
+import functools
+from typing import Any
 
-from blade_tpu.config import GYM_PREFIX, Config
-from blade_tpu.envs import layout, maze
-from blade_tpu.envs.host import HostEnvs
+from blade_tpu.config import Config, registry
+from blade_tpu.envs.noises.none import Noise
 from blade_tpu.types import EnvSpec
 
 
 def resolve(config: Config) -> Config:
-    """Gives `env` its one spelling, and copies the maze's file into the config."""
-    if config.kind == "maze":
-        text = config.maze_layout or layout.read(config.maze_file).text
-        return dataclasses.replace(config, env="maze", maze_layout=text)
-    if config.kind == "gym":
-        return dataclasses.replace(config, env=GYM_PREFIX + config.env[len(GYM_PREFIX) :])
-    from blade_tpu.envs import atari
+    """Checks that every component exists, gives `env` its one spelling, and reads its files."""
+    config = config.replace()  # A component may have been registered since.
+    for role, component in config.components.items():
+        if component is None:
+            raise registry.unknown(role, getattr(config, role))
+    family = config.family
+    return config.replace(env=family.spelling(config.env), **family.resolved(config))
 
-    return dataclasses.replace(config, env=atari.game_name(config.env))
+
+@functools.lru_cache(64)
+def _spec(family: Any, config: Config) -> EnvSpec:
+    """Some families must make an environment to answer."""
+    return family.spec(config)
+
+
+def noise(config: Config) -> Noise:
+    return config.components["noise"](config, _spec(config.family, config))
 
 
 def spec(config: Config) -> EnvSpec:
-    if config.kind == "maze":
-        return maze.Maze(config).spec
-    if config.kind == "gym":
-        from blade_tpu.envs import gym
-
-        return gym.spec(config)
-    from blade_tpu.envs import atari
-
-    return atari.spec(config)
-
-
-def host_envs(config: Config, seeds: Sequence[int], render: bool = False) -> HostEnvs:
-    if config.kind == "gym":
-        from blade_tpu.envs import gym
-
-        return gym.Gym(config, seeds, render)
-    from blade_tpu.envs import atari
-
-    return atari.Atari(config, seeds, render)
+    """As the agent sees it, noise included."""
+    return noise(config).spec

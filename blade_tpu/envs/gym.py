@@ -9,16 +9,17 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from blade_tpu.config import GYM_PREFIX, Config
+from blade_tpu.config import Config
 from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError
+from blade_tpu.spaces import Discrete
 from blade_tpu.types import EnvSpec, TimeStep
 
 
 def _make(config: Config, **options: Any) -> gymnasium.Env[Any, Any]:
     """One environment, whose observations are [H, W, C] bytes or a flat vector."""
     try:
-        env = gymnasium.make(config.env[len(GYM_PREFIX) :], **options)
+        env = gymnasium.make(config.env.partition(":")[2], **options)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise InputError(f"--env={config.env}: {error}") from None
     if not isinstance(env.action_space, spaces.Discrete):
@@ -32,17 +33,18 @@ def _make(config: Config, **options: Any) -> gymnasium.Env[Any, Any]:
     return wrappers.FlattenObservation(env)
 
 
-def spec(config: Config) -> EnvSpec:
-    with contextlib.closing(_make(config)) as env:
-        return EnvSpec(env.observation_space.shape or (), int(spaces.flatdim(env.action_space)))
-
-
 class Gym(HostEnvs):
+    @classmethod
+    def spec(cls, config: Config) -> EnvSpec:
+        with contextlib.closing(_make(config)) as env:
+            actions = Discrete(int(spaces.flatdim(env.action_space)))
+            return EnvSpec(env.observation_space.shape or (), actions)
+
     def __init__(self, config: Config, seeds: Sequence[int], render: bool = False) -> None:
-        super().__init__(seeds)
+        super().__init__(config, seeds)
         options = {"render_mode": "rgb_array"} if render else {}
         self._seeds: list[int | None] = list(seeds)
-        self._dtype = spec(config).observation_dtype
+        self._dtype = self.spec(config).observation_dtype
         self._envs = gymnasium.vector.SyncVectorEnv(
             [functools.partial(_make, config, **options)] * len(seeds),
             autoreset_mode=gymnasium.vector.AutoresetMode.NEXT_STEP,
@@ -51,14 +53,17 @@ class Gym(HostEnvs):
 
     def reset(self) -> TimeStep:
         observation, _ = self._envs.reset(seed=self._seeds)
-        return self._timestep(np.asarray(observation, self._dtype))
+        return self.timestep(np.asarray(observation, self._dtype))
 
     def step(self, actions: np.ndarray) -> TimeStep:
         observation, reward, terminal, truncated, _ = self._envs.step(actions + self._first_action)
-        return self._timestep(np.asarray(observation, self._dtype), reward, terminal, truncated)
+        return self.timestep(np.asarray(observation, self._dtype), reward, terminal, truncated)
 
     def render(self) -> np.ndarray:
         try:
             return np.asarray(self._envs.envs[0].render())
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"--video: {error}") from None
+
+    def close(self) -> None:
+        self._envs.close()

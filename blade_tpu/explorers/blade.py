@@ -1,5 +1,6 @@
 """BLaDE (section 2.4): denoise future latents, and reward the error at a fixed noise level."""
 
+import dataclasses
 import math
 
 import haiku as hk
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 
 from blade_tpu.config import Config
+from blade_tpu.config.settings import SIZE, Rule, setting
+from blade_tpu.explorers import adaptive_kappa
 from blade_tpu.explorers.world_model import WorldModel, prediction_error
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.dense import linear
-from blade_tpu.networks.precision import run_in
 from blade_tpu.networks.predictor import after_first_layer
 from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, Tree
@@ -53,6 +55,28 @@ class Blade(WorldModel):
     The context's part is then shared by both passes, and the level's is a row look-up.
     """
 
+    # fmt: off
+    @dataclasses.dataclass(frozen=True)
+    class Settings(WorldModel.Settings):
+        kappa: int = setting("The noise level for rewards. Lower it for noisier worlds.", 10)
+        kappa_rule: str = setting(
+            "adaptive lowers the level from --kappa towards 1 in states whose future is hard to "
+            "predict. Try it with --kappa=30.", "fixed", choices=("fixed", "adaptive"))
+        noise_levels: int = setting("The highest noise level in training (L).", 100, SIZE)
+        noise_beta: float = setting(
+            "Strength of one level of noise (beta).", 0.05,
+            Rule(lambda value: 0 < value < 1, "between 0 and 1"))
+        denoiser_output: str = setting(
+            "What the denoiser predicts.", "noise", choices=("noise", "latent"))
+        # fmt: on
+
+        def __post_init__(self) -> None:
+            if not 1 <= self.kappa <= self.noise_levels:
+                raise ValueError(
+                    f"--kappa must be from 1 to {self.noise_levels} (--noise_levels), "
+                    f"got {self.kappa}."
+                )
+
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         config = self.config
@@ -72,6 +96,14 @@ class Blade(WorldModel):
         self._from_context = network(from_context)
         self._denoise = network(denoise)
 
+    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
+        params, state = super().init(key, encoder_params)
+        if self.config.kappa_rule == "fixed":
+            return params, state
+        head = adaptive_kappa.init(jax.random.fold_in(key, 2), self.config.history_size)
+        params["predictor"]["expected_error"] = head
+        return params, state.replace(typical_error=jnp.float32(1))
+
     def init_predictor(self, key: Array) -> Tree:
         context_key, denoise_key = jax.random.split(key)
         config = self.config
@@ -82,24 +114,23 @@ class Blade(WorldModel):
         )
 
     def errors(
-        self, params: Tree, keys: Array, context: Array, target: Array
+        self, params: Tree, keys: Array, context: Array, target: Array, typical: Tree
     ) -> tuple[Array, Array]:
         draws = draw(self.config, keys, context.shape[1])
-        term = run_in(self.dtype, self._from_context.apply, params, context)
+        term = self.run(self._from_context.apply, params, context)
         error = self._error(params, term, target, draws.level, draws.training_noise)
-        kappa, trained = self.reward_level(params, context, error)
+        kappa = jnp.full((1, 1, 1), self.config.kappa)
+        if self.config.kappa_rule == "adaptive":
+            expected, error = adaptive_kappa.expectation(params["expected_error"], context, error)
+            kappa = adaptive_kappa.level(self.config.kappa, expected, typical)
         frozen = jax.lax.stop_gradient((params, term))
-        return trained, self._error(*frozen, target, kappa, draws.reward_noise)
-
-    def reward_level(self, params: Tree, context: Array, error: Array) -> tuple[Array, Array]:
-        """Returns kappa and the errors to train on, given the training pass's `error`."""
-        return jnp.full((1, 1, 1), self.config.kappa), error
+        return error, self._error(*frozen, target, kappa, draws.reward_noise)
 
     def _error(self, params: Tree, term: Array, target: Array, level: Array, noise: Array) -> Array:
         """Noises the target by equation 1, and reconstructs it by equation 3."""
         kept = jnp.exp(level * math.log1p(-self.config.noise_beta))[..., None]
         noisy = jnp.sqrt(kept) * target + jnp.sqrt(1 - kept) * noise
-        output = run_in(self.dtype, self._denoise.apply, params, term, noisy, level)
+        output = self.run(self._denoise.apply, params, term, noisy, level)
         if self.config.denoiser_output == "latent":
             return prediction_error(output, target)
         # Equation 3's division by sqrt(kept) is left out: the error ignores length.

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 
 from blade_tpu.explorers.world_model import WorldModel, prediction_error
 from blade_tpu.networks.agent import Agent
-from blade_tpu.networks.precision import run_in
 from blade_tpu.networks.predictor import predictor
 from blade_tpu.networks.transform import network
 from blade_tpu.types import Array, Tree
@@ -21,8 +20,8 @@ class ByolExplore(WorldModel):
         return self._predictor.init(key, jnp.zeros((1, self.config.history_size)))
 
     def errors(
-        self, params: Tree, keys: Array, context: Array, target: Array
+        self, params: Tree, keys: Array, context: Array, target: Array, typical: Tree
     ) -> tuple[Array, Array]:
         """z_hat = g(b_{t,k}). The same error is trained on and rewarded."""
-        error = prediction_error(run_in(self.dtype, self._predictor.apply, params, context), target)
+        error = prediction_error(self.run(self._predictor.apply, params, context), target)
         return error, error

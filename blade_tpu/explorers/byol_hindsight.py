@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from blade_tpu.explorers.world_model import WorldModel, prediction_error, unit
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.dense import linear
-from blade_tpu.networks.precision import run_in
 from blade_tpu.networks.predictor import predictor
 from blade_tpu.networks.transform import network
 from blade_tpu.types import AXIS, Array, Tree
@@ -69,7 +68,7 @@ class ByolHindsight(WorldModel):
         }
 
     def errors(
-        self, params: Tree, keys: Array, context: Array, target: Array
+        self, params: Tree, keys: Array, context: Array, target: Array, typical: Tree
     ) -> tuple[Array, Array]:
         """R_rec + lambda R_inv. The critic ascends it, and the rest descend."""
 
@@ -81,15 +80,11 @@ class ByolHindsight(WorldModel):
         outcome = target * self.config.latent_size**0.5
         # The history must not learn to hide from the critic what it knows.
         known = jax.lax.stop_gradient(context)
-        vector = run_in(
-            self.dtype, self._generator.apply, params["generator"], known, outcome, noise
-        )
-        guess = run_in(
-            self.dtype, self._reconstructor.apply, params["reconstructor"], context, vector
-        )
+        vector = self.run(self._generator.apply, params["generator"], known, outcome, noise)
+        guess = self.run(self._reconstructor.apply, params["reconstructor"], context, vector)
         critic = jax.tree.map(_ascending, params["critic"])
         error = prediction_error(guess, target) + INVARIANCE_WEIGHT * invariance(
-            run_in(self.dtype, self._tower.apply, critic["context"], known),
-            run_in(self.dtype, self._tower.apply, critic["vector"], vector),
+            self.run(self._tower.apply, critic["context"], known),
+            self.run(self._tower.apply, critic["vector"], vector),
         )
         return error, error

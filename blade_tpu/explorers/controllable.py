@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from blade_tpu.types import AXIS, Array, Batch
+from blade_tpu.types import AXIS, Array
 
 TRACE_DECAYS = np.array([0, 0.6, 0.85, 0.95, 0.99], np.float32)  # The last 1 to 100 actions.
 # The encoder changes quickly, so the regression forgets as fast as these two limits allow.
@@ -29,36 +29,34 @@ class Regression(struct.PyTreeNode):
     """The running statistics.
 
     Attributes:
-        traces: Each environment's moving averages of its one-hot actions, [E, 5, A].
         halves: The even and the odd environments' shares of the covariance of [latent, traces],
             as decayed sums over batches, [2, N + 5A, N + 5A].
         weight: The decayed count of those batches.
     """
 
-    traces: Array
     halves: Array
     weight: Array
+    latent_size: int = struct.field(pytree_node=False)
 
     @classmethod
-    def initial(cls, num_envs: int, latent_size: int, num_actions: int) -> "Regression":
-        traces = jnp.zeros((num_envs, len(TRACE_DECAYS), num_actions))
-        width = latent_size + traces[0].size
-        return cls(traces, jnp.zeros((2, width, width)), jnp.float32(0))
+    def initial(cls, latent_size: int, action_width: int) -> "Regression":
+        width = latent_size + len(TRACE_DECAYS) * action_width
+        return cls(jnp.zeros((2, width, width)), jnp.float32(0), latent_size)
 
 
-def action_traces(before: Array, batch: Batch) -> Array:
-    """y_t = d y_{t-1} + (1 - d) a_{t-1} for each decay d, from 0 in each episode.
+def action_traces(before: Array, actions: Array, restarts: Array) -> Array:
+    """y_t = d y_{t-1} + (1 - d) a_{t-1} for each decay d, from 0 at each restart.
 
-    `before` is y at each sequence's first observation, [B, 5, A]. Returns [T, B, 5, A].
+    `before` is y at each sequence's first observation, [B, 5, A]. `actions` are vectors,
+    [T, B, A], and `restarts` is [T + 1, B]. Returns [T, B, 5, A].
     """
-    first, decay = batch.steps.first[..., None, None], TRACE_DECAYS[:, None]
+    first, decay = restarts[..., None, None], TRACE_DECAYS[:, None]
 
     def step(traces: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         traces = jnp.where(inputs[1], 0, decay * traces + (1 - decay) * inputs[0])
         return traces, traces
 
-    actions = jax.nn.one_hot(batch.action, before.shape[-1])[:, :, None]
-    return jax.lax.scan(step, jnp.where(first[0], 0, before), (actions, first[1:]))[1]
+    return jax.lax.scan(step, jnp.where(first[0], 0, before), (actions[:, :, None], first[1:]))[1]
 
 
 def _scatter(rows: Array, members: Array) -> Array:
@@ -69,18 +67,14 @@ def _scatter(rows: Array, members: Array) -> Array:
     return jax.lax.psum(jnp.matmul(centred.T, centred, precision="highest"), AXIS)
 
 
-def updated(regression: Regression, latents: Array, batch: Batch) -> Regression:
+def updated(regression: Regression, latents: Array, traces: Array, env_id: Array) -> Regression:
     """Adds the batches of all devices. `latents` are those after each action, [T, B, N]."""
-    traces = action_traces(regression.traces[batch.env_id], batch)
     rows = jnp.concatenate([latents, jax.lax.collapse(traces, 2)], -1)
-    ids, last = jax.lax.all_gather((batch.env_id, traces[-1]), AXIS, tiled=True)
-    samples = len(rows) * len(ids)
-    halves = jnp.stack([_scatter(rows, batch.env_id % 2 == half) for half in (0, 1)]) / samples
+    samples = len(rows) * len(env_id) * jax.lax.axis_size(AXIS)
+    halves = jnp.stack([_scatter(rows, env_id % 2 == half) for half in (0, 1)]) / samples
     decay = max(FASTEST_DECAY, 1 - samples / (SAMPLES_PER_DIMENSION * latents.shape[-1]))
-    return Regression(
-        regression.traces.at[ids].set(last),
-        decay * regression.halves + halves,
-        decay * regression.weight + 1,
+    return regression.replace(
+        halves=decay * regression.halves + halves, weight=decay * regression.weight + 1
     )
 
 
@@ -92,7 +86,7 @@ def _root(covariance: Array) -> Array:
 def _blocks(regression: Regression) -> tuple[Array, Array]:
     """Each half's covariance of latents, [2, N, N], and with whitened traces, [2, N, 5A]."""
     halves = regression.halves / jnp.maximum(regression.weight, 1)
-    n = halves.shape[-1] - regression.traces[0].size
+    n = regression.latent_size
     root = _root(halves[:, n:, n:].sum(0))
     whitened = [jax.scipy.linalg.solve_triangular(root, x[n:, :n], lower=True).T for x in halves]
     return halves[:, :n, :n], jnp.stack(whitened)
@@ -113,10 +107,9 @@ def projection(regression: Regression) -> tuple[Array, Array]:
 @jax.default_matmul_precision("highest")
 def trust(regression: Regression) -> Array:
     """From 0 to 1, by the slope of each half's traces on what the other half's fit predicts."""
-    if len(regression.traces) == 1:  # Nothing can be held out.
-        return jnp.float32(1)
     of_latents, across = _blocks(regression)
-    swapped = jax.vmap(_fit)(of_latents, across)[::-1]
+    # Not vmap: on a CPU, batched Cholesky waits on the threads that run it, and can deadlock.
+    swapped = jnp.stack([_fit(of_latents[half], across[half]) for half in (1, 0)])
     variance = jnp.sum(swapped * (of_latents @ swapped))
     slope = jnp.sum(swapped * across) / (variance + _SMALLEST_RIDGE)
     low, high = TRUSTED_SLOPES

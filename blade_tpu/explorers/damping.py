@@ -5,16 +5,20 @@ earlier unit latents, or over their controllable parts. Each environment remembe
 them. In a longer episode those are a uniform sample, weighted so that n stays unbiased.
 """
 
+import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from blade_tpu.config import Config
+from blade_tpu.config.settings import FRACTION, POSITIVE, SIZE_OR_ZERO, setting
 from blade_tpu.explorers import controllable
+from blade_tpu.explorers.method import Method, initial_memory
 from blade_tpu.explorers.world_model import spread, unit
 from blade_tpu.networks.agent import Agent
-from blade_tpu.types import AXIS, Array, Batch, Curiosity, Explorer, Features, Tree
+from blade_tpu.types import Array, Batch, Curiosity, Features, Tree
 
 # Rounding errors in a squared distance are about 1e-7, and must not look like a new place.
 _SMALLEST_BANDWIDTH = 1e-5
@@ -26,10 +30,19 @@ class Memory(struct.PyTreeNode):
     Attributes:
         latents: [S, N]. The first `min(count, S)` are in use.
         count: Observations so far.
+        traces: With controllable features, moving averages of the actions, [5, A].
+        method: The wrapped method's own memory.
     """
 
     latents: Array
     count: Array
+    traces: Array | None = None
+    method: Tree = None
+
+
+class State(struct.PyTreeNode):
+    method: Tree
+    regression: controllable.Regression | None
 
 
 def _similarity(queries: Array, others: Array, bandwidth: Array) -> Array:
@@ -56,60 +69,96 @@ def remembered(memory: Memory, latents: Array, first: Array, key: Array) -> Memo
     index = time - jnp.max(time, where=first, initial=-(2**30)).clip(-memory.count)
     slot = jnp.where(index < slots, index, jax.random.randint(key, index.shape, 0, index + 1))
     writer = jnp.max(jnp.where(slot == jnp.arange(slots)[:, None], time, -1), -1)  # The last wins.
-    return Memory(jnp.where(writer[:, None] < 0, memory.latents, latents[writer]), index[-1] + 1)
+    kept = jnp.where(writer[:, None] < 0, memory.latents, latents[writer])
+    return memory.replace(latents=kept, count=index[-1] + 1)
 
 
-class Damped:
-    """Wraps an explorer. Every device holds all memories, so that any can train any sequence."""
+def _is_on(config: Config) -> bool:
+    return bool(config.episodic_memory)
 
-    def __init__(self, agent: Agent, method: Explorer) -> None:
-        self._config, self._num_actions, self._method = agent.config, agent.spec.num_actions, method
 
-    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
-        config, (params, inner) = self._config, self._method.init(key, encoder_params)
-        latents = jnp.zeros((config.num_envs, config.episodic_memory, config.latent_size))
-        state = {
-            "method": inner,
-            "memories": Memory(latents, jnp.zeros(config.num_envs, jnp.int32)),
-        }
-        if config.episodic_features == "controllable":
-            sizes = config.num_envs, config.latent_size, self._num_actions
-            state["regression"] = controllable.Regression.initial(*sizes)
-        return params, state
+class Damped(Method):
+    """Wraps a method."""
+
+    # fmt: off
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        episodic_memory: int = setting(
+            "Latents that each environment keeps for episodic damping. 0 turns it off.", 0,
+            SIZE_OR_ZERO)
+        episodic_features: str = setting(
+            "What damping compares: the part of a latent that the agent's past actions explain, "
+            "or all of it, noise included.", "controllable", choices=("controllable", "latent"),
+            only_if=_is_on)
+        episodic_bandwidth: float = setting(
+            "Damping's h, as a share of the mean squared distance between latents.", 0.1, POSITIVE,
+            only_if=_is_on)
+        episodic_exponent: float = setting(
+            "Damping divides the reward by (1 + visits) to this power.", 3.0, POSITIVE,
+            only_if=_is_on)
+        episodic_power: float = setting(
+            "Damping first raises the reward to this power. Below 1, surprise counts for less "
+            "beside visits.", 0.5, FRACTION, only_if=_is_on)
+    # fmt: on
+
+    def __init__(self, agent: Agent, method: Method) -> None:
+        super().__init__(agent)
+        self._method, self._actions = method, agent.spec.actions
+        self._is_controllable = self.config.episodic_features == "controllable"
+
+    def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, State]:
+        params, inner = self._method.init(key, encoder_params)
+        regression = controllable.Regression.initial(self.config.latent_size, self._actions.width)
+        return params, State(inner, regression if self._is_controllable else None)
+
+    def initial_memory(self) -> Memory:
+        latents = jnp.zeros((self.config.episodic_memory, self.config.latent_size))
+        traces = jnp.zeros((len(controllable.TRACE_DECAYS), self._actions.width))
+        inner = initial_memory(self._method)
+        return Memory(latents, jnp.int32(0), traces if self._is_controllable else None, inner)
 
     def loss_and_reward(
-        self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
+        self, params: Tree, state: State, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
-        result = self._method.loss_and_reward(params, state["method"], keys, batch, features)
+        episodes, regression = features.episodes, state.regression
+        memory, restarts = episodes.memory, episodes.restarts
+        own = episodes.replace(initial=episodes.initial.method, memory=memory.method)
+        result = self._method.loss_and_reward(
+            params, state.method, keys, batch, features.replace(episodes=own)
+        )
         codes = features.latent if result.latents is None else result.latents
         latents = unit(jax.lax.stop_gradient(codes))
-        if "regression" in state and features.training:
-            regression = controllable.updated(state["regression"], latents[1:], batch)
-            state = state | {"regression": regression}
-        n, reward, metrics = self._visits(state, latents, batch), result.reward, result.metrics
-        if "regression" in state:
+        if regression is not None and features.training:
+            actions = self._actions.as_vector(batch.action)
+            traces = controllable.action_traces(memory.traces, actions, restarts)
+            regression = controllable.updated(regression, latents[1:], traces, batch.env_id)
+            memory = memory.replace(traces=traces[-1])
+        n = self._visits(regression, memory, latents, restarts)
+        reward, metrics = result.reward, result.metrics
+        if regression is not None:
             # Counts of noise would pay the agent for redrawing it. No damping is safer.
-            trust = controllable.trust(state["regression"])
+            can_hold_out = self.config.num_envs != 1
+            trust = controllable.trust(regression) if can_hold_out else jnp.float32(1)
             n, metrics = trust * n, metrics | {"episodic_trust": trust}
-        if self._config.episodic_power != 1:
-            reward = jnp.sign(reward) * jnp.abs(reward) ** self._config.episodic_power
-        # Scoring remembers too, so that a video's episode can be scored in pieces.
-        memories = _with_batch(state["memories"], latents, batch, keys)
+        if self.config.episodic_power != 1:
+            reward = jnp.sign(reward) * jnp.abs(reward) ** self.config.episodic_power
+        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
+        memory = jax.vmap(remembered, (0, 1, 1, 0))(memory, latents[:-1], restarts[:-1], own_keys)
         return result.replace(
-            reward=reward / (1 + n) ** self._config.episodic_exponent,
-            state=state | {"method": result.state, "memories": memories},
+            reward=reward / (1 + n) ** self.config.episodic_exponent,
+            state=State(result.state, regression),
             metrics=metrics | {"episodic_visits": n.mean()},
+            memory=memory.replace(method=result.memory),
         )
 
-    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
-        return state | {"method": self._method.next_state(state["method"], encoder_params)}
+    def next_state(self, state: State, encoder_params: Tree) -> State:
+        return state.replace(method=self._method.next_state(state.method, encoder_params))
 
-    def _visits(self, state: Tree, latents: Array, batch: Batch) -> Array:
+    def _visits(self, regression: Tree, memory: Memory, latents: Array, restarts: Array) -> Array:
         """n, [T, B], from unit latents [T + 1, B, N]."""
-        memory = _rows(state["memories"], batch.env_id)
-        if "regression" in state:
+        if regression is not None:
             # Memories hold whole latents, so that old and new ones get the same projection.
-            weights, variance = controllable.projection(state["regression"])
+            weights, variance = controllable.projection(regression)
             origin = latents[0]  # Near the points, so that their distances survive rounding.
             project = functools.partial(jnp.matmul, precision="highest")
             memory = memory.replace(latents=project(memory.latents - origin[:, None], weights))
@@ -117,29 +166,5 @@ class Damped:
         else:
             variance = spread(latents) ** 2
         # The mean squared distance between two points is twice that from their mean.
-        bandwidth = jnp.maximum(self._config.episodic_bandwidth * 2 * variance, _SMALLEST_BANDWIDTH)
-        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, _restarts(batch), bandwidth)
-
-
-def _restarts(batch: Batch) -> Array:
-    """Observations with nothing before them, [T + 1, B]: memory ends wherever a return does.
-
-    Otherwise a fatal fall would use up a place, and reaching it alive later would earn nothing.
-    """
-    return batch.steps.first | jnp.pad(batch.steps.terminal[:-1], [(1, 0), (0, 0)])
-
-
-def _rows(memories: Memory, ids: Array) -> Memory:
-    return jax.tree.map(lambda rows: rows[ids], memories)
-
-
-def _with_batch(memories: Memory, latents: Array, batch: Batch, keys: Array) -> Memory:
-    """Adds the sequences of all devices, each without the observation that starts the next."""
-    own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
-    restarts = _restarts(batch)
-    mine = batch.env_id, restarts[-1], latents[:-1].swapaxes(0, 1), restarts[:-1].T, own_keys
-    ids, ended, *sequences = jax.lax.all_gather(mine, AXIS, tiled=True)
-    updated = jax.vmap(remembered)(_rows(memories, ids), *sequences)
-    # The next sequence cannot see a life that was lost just before it.
-    updated = updated.replace(count=jnp.where(ended, 0, updated.count))
-    return jax.tree.map(lambda old, new: old.at[ids].set(new), memories, updated)
+        bandwidth = jnp.maximum(self.config.episodic_bandwidth * 2 * variance, _SMALLEST_BANDWIDTH)
+        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, restarts, bandwidth)

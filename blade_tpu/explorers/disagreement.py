@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from blade_tpu.explorers.method import Method
 from blade_tpu.networks.agent import Agent
-from blade_tpu.networks.precision import compute_dtype, run_in
-from blade_tpu.networks.predictor import predictor
+from blade_tpu.networks.predictor import PredictorSettings, predictor
 from blade_tpu.networks.transform import network
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Features, Tree
 
@@ -40,25 +40,27 @@ class FixedFeatures(struct.PyTreeNode):
         return FixedFeatures(self.encoder, *known)
 
 
-class Disagreement:
+class Disagreement(Method):
+    Settings = PredictorSettings
+
     def __init__(self, agent: Agent) -> None:
-        config, num_actions = agent.config, agent.spec.num_actions
-        self._agent, self._dtype = agent, compute_dtype(config, agent.platform)
+        super().__init__(agent)
+        config = agent.config
 
         def member(inputs: Array) -> Array:
             return predictor(config, inputs, config.latent_size)
 
         def ensemble(latent: Array, action: Array) -> Array:
-            one_hot = jax.nn.one_hot(action, num_actions, dtype=latent.dtype)
-            inputs = jnp.concatenate([latent, one_hot], -1)
+            vector = agent.spec.actions.as_vector(action).astype(latent.dtype)
+            inputs = jnp.concatenate([latent, vector], -1)
             return jnp.stack([hk.to_module(member)("member")(inputs) for _ in range(MEMBERS)])
 
         self._ensemble = network(ensemble)
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         ensemble_key, encoder_key = jax.random.split(key)
-        agent = self._agent
-        latent, action = jnp.zeros((1, agent.config.latent_size)), jnp.zeros(1, jnp.int32)
+        agent = self.agent
+        latent, action = jnp.zeros((1, agent.config.latent_size)), agent.spec.actions.noops(1)
         fixed = FixedFeatures(
             agent.encoder.init(encoder_key), jnp.zeros(agent.spec.observation_shape), jnp.float32(0)
         )
@@ -71,8 +73,8 @@ class Disagreement:
         observations = jnp.float32(batch.steps.observation)
         state = state.fitted(observations)
         standard = (observations - state.mean) / jnp.where(state.deviation > 0, state.deviation, 1)
-        latent = self._agent.encoder.apply(state.encoder, standard)
-        guesses = run_in(self._dtype, self._ensemble.apply, params, latent[:-1], batch.action)
+        latent = self.agent.encoder.apply(state.encoder, standard)
+        guesses = self.agent.backend.run(self._ensemble.apply, params, latent[:-1], batch.action)
 
         def sample(key: Array) -> Array:
             return jax.random.bernoulli(key, SHARE_SEEN, (MEMBERS, len(batch.action)))
@@ -81,6 +83,3 @@ class Disagreement:
         errors = jnp.square(guesses - latent[1:]).mean(-1)
         losses = {"ensemble_loss": jnp.mean(errors * weight, (1, 2)).sum()}
         return Curiosity(guesses.var(0).mean(-1), losses, state, latents=latent)
-
-    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
-        return state

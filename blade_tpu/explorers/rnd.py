@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from blade_tpu.networks.agent import Agent
+from blade_tpu.explorers.method import Method
 from blade_tpu.types import Array, Batch, Curiosity, Features, Tree
 
 
@@ -12,23 +12,17 @@ def squared_error(predicted: Array, target: Array) -> Array:
     return jnp.sum(jnp.square(predicted - jax.lax.stop_gradient(target)), -1)
 
 
-class Rnd:
+class Rnd(Method):
     """The parameters are the predictor, and the state is the fixed network."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._encoder = agent.encoder
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         predictor_key, fixed_key = jax.random.split(key)
-        return self._encoder.init(predictor_key), self._encoder.init(fixed_key)
+        return self.agent.encoder.init(predictor_key), self.agent.encoder.init(fixed_key)
 
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
         """The loss covers every observation. Transition t is scored on observation t + 1."""
-        fixed = self._encoder.apply(jax.lax.stop_gradient(state), batch.steps.observation)
-        error = squared_error(self._encoder.apply(params, batch.steps.observation), fixed)
+        fixed = self.agent.encoder.apply(jax.lax.stop_gradient(state), batch.steps.observation)
+        error = squared_error(self.agent.encoder.apply(params, batch.steps.observation), fixed)
         return Curiosity(error[1:], {"rnd_loss": error.mean()}, state, latents=fixed)
-
-    def next_state(self, state: Tree, encoder_params: Tree) -> Tree:
-        return state

@@ -6,10 +6,22 @@ import optax
 import rlax
 from flax import struct
 
+from blade_tpu.explorers.damping import Damped
+from blade_tpu.explorers.method import Method, initial_memory
 from blade_tpu.learning import mixing, rewards, values, vmpo
 from blade_tpu.learning.report import Report, report
 from blade_tpu.networks.agent import Agent
-from blade_tpu.types import AXIS, Array, Batch, Curiosity, Explorer, Features, Scalars, Tree
+from blade_tpu.types import (
+    AXIS,
+    Array,
+    Background,
+    Batch,
+    Curiosity,
+    Episodes,
+    Features,
+    Scalars,
+    Tree,
+)
 
 
 class Params(struct.PyTreeNode):
@@ -27,7 +39,8 @@ class LearnerState(struct.PyTreeNode):
     Attributes:
         params: The online parameters.
         optimiser: Adam's state.
-        target_params: V-MPO's periodic copy of `params.agent`. It acts.
+        target_params: V-MPO's periodic copy of `params.agent`, with its `statistics`. It acts.
+        statistics: What the encoders standardise their inputs by, if anything.
         explorer: Untrained state, such as the EMA encoder or RND's fixed network.
         reward_moments: The `extrinsic` and `intrinsic` normalisers.
         mix: The state of an adaptive mixing weight, or None for a fixed one.
@@ -39,6 +52,7 @@ class LearnerState(struct.PyTreeNode):
     params: Params
     optimiser: optax.OptState
     target_params: Tree
+    statistics: Background | None
     explorer: Tree
     reward_moments: dict[str, rewards.Moments]
     mix: mixing.Mixing | None
@@ -47,14 +61,40 @@ class LearnerState(struct.PyTreeNode):
     step: Array
 
 
+class Memories(struct.PyTreeNode):
+    """What the environments of a batch remember. Each device has the rows of its own sequences.
+
+    Attributes:
+        rows: The method's, [B, ...].
+        restart: Whether a life was lost just before the next sequence, which cannot see it, [B].
+    """
+
+    rows: Tree
+    restart: Array
+
+
 class Learner:
     """Pure functions. All but `init` run on each device, under `AXIS`."""
 
-    def __init__(self, agent: Agent, explorer: Explorer) -> None:
-        self.agent, self.explorer, self.config = agent, explorer, agent.config
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.config = agent, agent.config
+        self.explorer = self._explorer_of(agent)
         self._optimiser = optax.adam(self.config.learning_rate)
 
-    def init(self, key: Array) -> LearnerState:
+    def _explorer_of(self, agent: Agent) -> Method:
+        method = self.config.components["method"](agent)
+        return Damped(agent, method) if self.config.episodic_memory else method
+
+    def initial_memories(self, count: int) -> Memories | None:
+        if (memory := initial_memory(self.explorer)) is None:
+            return None
+        rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)
+        return Memories(rows, jnp.zeros(count, bool))
+
+    def init(self, key: Array, statistics: Background | None = None) -> LearnerState:
+        """`statistics` are measured, for a spec that is centred. Without them they are blank."""
+        if self.agent.spec.centred and statistics is None:
+            statistics = Background(jnp.zeros(self.agent.spec.observation_shape), jnp.float32(1))
         agent_key, explorer_key, noise_key = jax.random.split(key, 3)
         agent = self.agent.init(agent_key)
         explorer_params, explorer_state = self.explorer.init(explorer_key, agent["encoder"])
@@ -63,7 +103,8 @@ class Learner:
         return LearnerState(
             params=params,
             optimiser=self._optimiser.init(params),
-            target_params=agent,
+            target_params=agent | {"statistics": statistics},
+            statistics=statistics,
             explorer=explorer_state,
             reward_moments={kind: rewards.Moments.initial() for kind in ("extrinsic", "intrinsic")},
             mix=mixing.Mixing.initial() if self.config.mixing_rule == "adaptive" else None,
@@ -73,32 +114,47 @@ class Learner:
         )
 
     def curiosity(
-        self, params: Params, state: LearnerState, batch: Batch, training: bool = True
+        self,
+        params: Params,
+        state: LearnerState,
+        batch: Batch,
+        memories: Memories | None = None,
+        training: bool = True,
     ) -> tuple[Features, Curiosity]:
-        """Runs the agent and the explorer. The reward is 0 across resets, and has no gradient."""
-        steps = batch.steps
-        features = self.agent.unroll(
+        """Runs the agent and the explorer. The reward is 0 across resets, and has no gradient.
+
+        Without `memories` nothing is remembered. The result's `memory` is the next `Memories`.
+        """
+        steps, agent = batch.steps, self.agent.seeing(state.statistics)
+        explorer = self.explorer if state.statistics is None else self._explorer_of(agent)
+        features = agent.unroll(
             params.agent, batch.history, steps.observation, batch.previous_action, steps.first
         ).replace(training=training)
+        if memories := memories or self.initial_memories(len(batch.env_id)):
+            restarts = steps.first | jnp.concatenate([memories.restart[None], steps.terminal[:-1]])
+            episodes = Episodes(initial_memory(explorer), memories.rows, restarts)
+            features = features.replace(episodes=episodes)
         step_key = jax.random.fold_in(state.key, state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, batch.env_id)
-        result = self.explorer.loss_and_reward(
-            params.explorer, state.explorer, keys, batch, features
-        )
+        result = explorer.loss_and_reward(params.explorer, state.explorer, keys, batch, features)
         if result.reward.shape != batch.valid.shape:
             raise ValueError(
                 f"The explorer's reward has shape {result.reward.shape}. "
                 f"It must be [T, B] = {batch.valid.shape}."
             )
+        if memories:
+            if result.memory is None:
+                raise ValueError("A method with an initial_memory must return Curiosity.memory.")
+            memories = Memories(jax.lax.stop_gradient(result.memory), restarts[-1])
         reward = jnp.where(batch.valid, jax.lax.stop_gradient(result.reward), 0)
-        return features, result.replace(reward=reward)
+        return features, result.replace(reward=reward, memory=memories)
 
     def loss(
-        self, params: Params, state: LearnerState, batch: Batch
-    ) -> tuple[Array, tuple[LearnerState, Scalars, Array]]:
-        """Returns this device's loss, with the new statistics, metrics and intrinsic reward."""
+        self, params: Params, state: LearnerState, batch: Batch, memories: Memories | None = None
+    ) -> tuple[Array, tuple[LearnerState, Scalars, Curiosity]]:
+        """Returns this device's loss, with the new statistics, metrics and curiosity."""
         config, valid = self.config, batch.valid
-        features, curiosity = self.curiosity(params, state, batch)
+        features, curiosity = self.curiosity(params, state, batch, memories)
         raw = {"extrinsic": batch.steps.reward[1:], "intrinsic": curiosity.reward}
         mix = state.mix
         reward, moments, reward_metrics = rewards.mix(
@@ -122,7 +178,8 @@ class Learner:
         advantage = values.normalise(popart, returns) - values.normalised_value(layer, hidden[:-1])
 
         logits = self.agent.logits(params.agent, features.history[:-1])
-        losses, policy_metrics = vmpo.losses(config, params.multipliers, logits, advantage, batch)
+        terms = self.agent.spec.actions.terms(logits, batch.logits, batch.action)
+        losses, policy_metrics = vmpo.losses(config, params.multipliers, terms, advantage, valid)
         losses["value_loss"] = config.value_weight * jnp.mean(jnp.square(advantage) * valid)
         losses |= curiosity.losses
         total = jnp.asarray(sum(losses.values()))
@@ -141,29 +198,35 @@ class Learner:
             mix=mix,
             popart=popart,
         )
-        return total, (state, metrics, curiosity.reward / moments["intrinsic"].deviation)
+        return total, (state, metrics, curiosity)
 
     def gradients(
-        self, state: LearnerState, batch: Batch
-    ) -> tuple[Params, tuple[LearnerState, Scalars, Array]]:
+        self, state: LearnerState, batch: Batch, memories: Memories | None = None
+    ) -> tuple[Params, tuple[LearnerState, Scalars, Curiosity]]:
         """Returns the gradients, all-reduced, and what `loss` returns beside its value."""
-        gradients, extras = jax.grad(self.loss, has_aux=True)(state.params, state, batch)
+        with self.agent.backend.products():
+            differentiated = jax.grad(self.loss, has_aux=True)
+            gradients, extras = differentiated(state.params, state, batch, memories)
         return jax.lax.pmean(gradients, AXIS), extras
 
-    def update(self, state: LearnerState, batch: Batch) -> tuple[LearnerState, Report]:
-        gradients, (state, metrics, intrinsic_reward) = self.gradients(state, batch)
+    def update(
+        self, state: LearnerState, batch: Batch, memories: Memories | None = None
+    ) -> tuple[LearnerState, Memories | None, Report]:
+        gradients, (state, metrics, curiosity) = self.gradients(state, batch, memories)
         updates, optimiser = self._optimiser.update(gradients, state.optimiser)
         params = optax.apply_updates(state.params, updates)
         params = params.replace(multipliers=params.multipliers.projected())
-        step = state.step + 1
+        step, acting = state.step + 1, params.agent | {"statistics": state.statistics}
         state = state.replace(
             params=params,
             optimiser=optimiser,
             target_params=optax.periodic_update(
-                params.agent, state.target_params, step, self.config.target_period
+                acting, state.target_params, step, self.config.target_period
             ),
             explorer=self.explorer.next_state(state.explorer, params.agent["encoder"]),
             step=step,
         )
         metrics["gradient_norm"] = optax.tree.norm(gradients)
-        return state, report(self.agent.spec, batch, metrics, intrinsic_reward)
+        reward = curiosity.reward / state.reward_moments["intrinsic"].deviation
+        summary = report(self.agent.spec, batch, metrics, reward, state.explorer)
+        return state, curiosity.memory, summary

@@ -4,7 +4,14 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from blade_tpu.types import AXIS, Array, Batch, EnvSpec, Scalars
+from blade_tpu.types import AXIS, Array, Batch, EnvSpec, Scalars, Tree
+
+FAULTS = {
+    "observation": "The environment gave an observation that is NaN or infinite",
+    "reward": "The environment gave a reward that is NaN or infinite",
+    "state": "The method's state differs between devices. Sum it over blade_tpu.AXIS, or keep "
+    "what belongs to one environment in initial_memory",
+}
 
 
 class Report(struct.PyTreeNode):
@@ -16,6 +23,7 @@ class Report(struct.PyTreeNode):
         visits: Steps that arrived in each place, [P].
         reward_by_place: The sum of their normalised intrinsic rewards, [P].
         rooms: Above 0 for each room that was entered, [R].
+        faults: Above 0 for each of `FAULTS` that occurred.
     """
 
     means: Scalars
@@ -23,9 +31,27 @@ class Report(struct.PyTreeNode):
     visits: Array
     reward_by_place: Array
     rooms: Array
+    faults: Scalars
 
 
-def report(spec: EnvSpec, batch: Batch, scalars: Scalars, intrinsic_reward: Array) -> Report:
+def _differs_between_devices(state: Tree) -> Array:
+    """Compares a hash that depends on each number and its position."""
+    total = jnp.uint32(0)
+    for leaf in jax.tree.leaves(state) if jax.lax.axis_size(AXIS) > 1 else []:
+        bits = jax.lax.bitcast_convert_type(jnp.float32(leaf), jnp.uint32).ravel()
+        odd = 2 * jnp.arange(bits.size, dtype=jnp.uint32) + 1
+        total = 31 * total + jnp.sum((bits ^ (bits >> 15)) * odd)
+    return total != jax.lax.pmax(total, AXIS)
+
+
+def report(
+    spec: EnvSpec, batch: Batch, scalars: Scalars, intrinsic_reward: Array, explorer_state: Tree
+) -> Report:
+    faults = {
+        "observation": ~jnp.isfinite(batch.steps.observation).all(),
+        "reward": ~jnp.isfinite(batch.steps.reward).all(),
+        "state": _differs_between_devices(explorer_state),
+    }
     # A sequence's first observation was counted with the sequence before.
     steps = jax.tree.map(lambda x: x[1:], batch.steps)
     entered = (steps.rooms[..., None] >> jnp.arange(spec.num_rooms, dtype=jnp.uint32)) & 1
@@ -44,5 +70,6 @@ def report(spec: EnvSpec, batch: Batch, scalars: Scalars, intrinsic_reward: Arra
         visits=by_place.add(jnp.float32(batch.valid)),
         reward_by_place=by_place.add(intrinsic_reward),
         rooms=entered.sum((0, 1)),
+        faults=jax.tree.map(jnp.int32, faults),
     )
     return jax.lax.psum(sums, AXIS).replace(means=jax.lax.pmean(scalars, AXIS))

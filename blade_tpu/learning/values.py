@@ -40,8 +40,8 @@ def initial_popart() -> rlax.PopArtState:
 
 
 def normalised_value(layer: Tree, hidden: Array) -> Array:
-    """[..., H] -> [...]."""
-    return (hidden @ layer["w"] + layer["b"])[..., 0]
+    """[..., H] -> [...]. Never rounded: advantages are small differences between values."""
+    return (jnp.matmul(hidden, layer["w"], precision="highest") + layer["b"])[..., 0]
 
 
 def normalise(popart: rlax.PopArtState, value: Array) -> Array:

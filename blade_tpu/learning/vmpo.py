@@ -6,7 +6,8 @@ import rlax
 from flax import struct
 
 from blade_tpu.config import Config
-from blade_tpu.types import AXIS, Array, Batch, Scalars
+from blade_tpu.spaces import PolicyTerms
+from blade_tpu.types import AXIS, Array, Scalars
 
 SMALLEST_MULTIPLIER = 1e-8
 
@@ -29,29 +30,27 @@ class Multipliers(struct.PyTreeNode):
 
 
 def losses(
-    config: Config, multipliers: Multipliers, logits: Array, advantage: Array, batch: Batch
+    config: Config, multipliers: Multipliers, terms: PolicyTerms, advantage: Array, valid: Array
 ) -> tuple[Scalars, Scalars]:
     """Returns this device's losses and metrics. Top-k and the weights span all devices.
 
     Args:
         config: Gives the bounds and weights.
         multipliers: Get their gradients from the dual losses alone.
-        logits: Of the online policy, [T, B, A].
+        terms: Of the online policy, each [T, B].
         advantage: Normalised, [T, B]. Gets no gradient.
-        batch: Gives the actions, the acting policy and the mask.
+        valid: [T, B].
     """
-    mask = batch.valid.astype(jnp.float32)
+    mask = valid.astype(jnp.float32)
     advantage = jax.lax.stop_gradient(advantage)
     # RLax counts a masked step as advantage 0 when it guards exp() against overflow. Moving the
     # best real advantage to 0 keeps the weights from all underflowing at a tiny temperature.
-    best = jax.lax.pmax(jnp.max(advantage, where=batch.valid, initial=-jnp.inf), AXIS)
+    best = jax.lax.pmax(jnp.max(advantage, where=valid, initial=-jnp.inf), AXIS)
     best = jnp.where(best == -jnp.inf, 0, best)
 
-    log_policy, log_acting = jax.nn.log_softmax(logits), jax.nn.log_softmax(batch.logits)
-    kl = jnp.sum(jnp.exp(log_acting) * (log_acting - log_policy), -1)
-    entropy = -jnp.sum(jnp.exp(log_policy) * log_policy, -1)
+    log_probability, entropy, kl = terms
     _, parts = rlax.vmpo_loss(
-        sample_log_probs=rlax.batched_index(log_policy, batch.action),
+        sample_log_probs=log_probability,
         advantages=advantage - best,
         temperature_constraint=rlax.LagrangePenalty(
             multipliers.temperature, config.temperature_bound

@@ -1,4 +1,4 @@
-"""The torsos' kernels, and the one place that picks them for each back end.
+"""The torsos' kernels, for accelerators and for a CPU.
 
 Accelerators use XLA's own operations. On a CPU those reach a fraction of the matmul rate, so
 the same functions are rearranged and run on a few frames at a time, which keeps
@@ -36,10 +36,6 @@ class Kernels(NamedTuple):
     max_pool: Callable[[Array], Array]
     standardise: Callable[[Array], Array]
     chunked: bool
-
-
-def for_platform(platform: str) -> Kernels:
-    return CPU if platform == "cpu" else PLAIN
 
 
 def _conv(

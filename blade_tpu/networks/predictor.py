@@ -1,10 +1,18 @@
 """The predictor of appendix B.1: an MLP with three hidden layers."""
 
+import dataclasses
+
 import jax
 
 from blade_tpu.config import Config
+from blade_tpu.config.settings import SIZE, setting
 from blade_tpu.networks.dense import linear
 from blade_tpu.types import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictorSettings:
+    predictor_size: int = setting("Each of the predictor's three hidden layers.", 128, SIZE)
 
 
 def after_first_layer(config: Config, first_layer: Array, outputs: int) -> Array:

@@ -1,0 +1,93 @@
+"""Environments written in JAX, and the bookkeeping of their episodes."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from blade_tpu.config import Config
+from blade_tpu.envs.family import Family
+from blade_tpu.types import Array, TimeStep, Tree
+
+
+class Sight(struct.PyTreeNode):
+    """What a state shows. Fields are as in `TimeStep`, and `room` is -1 between rooms."""
+
+    observation: Any
+    reward: Any = 0.0
+    terminal: Any = False
+    room: Any = -1
+    place: Any = 0
+
+
+class DeviceEnv(Family):
+    """Pure functions of one environment's state. The loop limits, resets and saves episodes."""
+
+    on_device = True
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> Tree:
+        """The state in which an episode starts."""
+
+    @abc.abstractmethod
+    def step(self, state: Tree, action: Array, key: Array) -> Tree:
+        """The state after an action."""
+
+    @abc.abstractmethod
+    def observe(self, state: Tree) -> Sight:
+        """The reward is that for arriving in this state."""
+
+    def render(self, state: Tree) -> np.ndarray:
+        """A state on the host as a colour picture, [H, W, 3]."""
+        return self.picture(np.asarray(self.observe(state).observation))
+
+
+class Episode(struct.PyTreeNode):
+    """One environment's state, its steps so far and in all, and its `TimeStep` totals."""
+
+    state: Tree
+    elapsed: Array
+    limit: Array
+    rooms: Array
+    score: Array
+
+
+def _room_bit(sight: Sight) -> Array:
+    return jnp.where(sight.room < 0, 0, jnp.uint32(1) << jnp.uint32(jnp.maximum(sight.room, 0)))
+
+
+def start(env: DeviceEnv, key: Array, limit: Array | int) -> Episode:
+    state = env.reset(jax.random.fold_in(key, 1))
+    rooms = _room_bit(env.observe(state))
+    return Episode(state, jnp.int32(0), jnp.int32(limit), rooms, jnp.float32(0))
+
+
+def advance(env: DeviceEnv, episode: Episode, action: Array, key: Array) -> Episode:
+    """After an episode's last step, ignores the action and starts the next one."""
+    state = env.step(episode.state, action, key)
+    sight, ended = env.observe(state), timestep(env, episode).last
+    rooms, score = episode.rooms | _room_bit(sight), episode.score + sight.reward
+    moved = Episode(state, episode.elapsed + 1, episode.limit, rooms, score)
+    fresh = start(env, key, env.config.episode_steps)
+    return jax.tree.map(lambda new, old: jnp.where(ended, new, old), fresh, moved)
+
+
+def timestep(env: DeviceEnv, episode: Episode) -> TimeStep:
+    sight, first = env.observe(episode.state), episode.elapsed == 0
+    terminal = sight.terminal & ~first
+    return TimeStep(
+        observation=sight.observation,
+        reward=jnp.where(first, 0, jnp.float32(sight.reward)),
+        first=first,
+        last=terminal | (episode.elapsed == episode.limit),
+        terminal=terminal,
+        score=episode.score,
+        rooms=episode.rooms,
+        place=jnp.int32(sight.place),
+    )

@@ -1,0 +1,209 @@
+"""The one training loop."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import time
+from concurrent import futures
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from blade_tpu.acting.evaluation import Evaluator
+from blade_tpu.config import Config, core, merge
+from blade_tpu.config.settings import Values, fields_of
+from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.errors import InputError
+from blade_tpu.log import log
+from blade_tpu.storage import checkpoints, files, migrations, run_folder
+from blade_tpu.training import assembly, hosts, placement, resume, signals
+from blade_tpu.training.recorder import Recorder
+from blade_tpu.training.stopwatch import Stopwatch
+from blade_tpu.training.tally import Tally
+from blade_tpu.training.trainer import Trainer
+
+_SYNC_SECONDS = 0.5  # The host waits for the devices about this often.
+_MOST_QUEUED_UPDATES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """How a call to `train` ended.
+
+    Attributes:
+        frames: Of the newest checkpoint.
+        signal_number: The signal that interrupted the run, or 0 if it finished.
+    """
+
+    frames: int
+    signal_number: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self.signal_number
+
+
+class _Vote(NamedTuple):
+    """One host's view at a sync. Any host can stop the run, and the first one's clock counts."""
+
+    signal_number: int
+    log: bool
+    save: bool
+    stride: int
+
+
+def train(typed: Values, workdir: str | os.PathLike[str]) -> Outcome:
+    """Trains until `frames`. If `workdir` holds a run already, it resumes."""
+    began, folder = time.monotonic(), files.folder_path(workdir)
+    config = _agreed(folder, typed)
+    devices = placement.start_devices(config)
+    config = placement.with_num_envs(config, devices)
+    learner = assembly.build_learner(config, devices.platform)
+    assembly.check_size(learner)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(signals.second_signal_kills())
+        stop = stack.enter_context(signals.stop_requests())
+        saved = hosts.from_leader(lambda: _open(stack, folder, config))
+        step = int(saved["learner.step"]) if saved else 0
+        frames = step * config.frames_per_update
+        if frames >= config.frames:
+            log.info("The run in %s is already finished, at %s frames.", folder, f"{frames:,}")
+            return Outcome(frames)
+        tally, recorder = Tally.start(config, learner.agent.spec, saved), None
+        if hosts.is_leader():
+            log.info(_opening_line(config, devices, frames))
+            resume.explain(config, typed)
+            recorder = Recorder(folder, config, tally.progress(step))
+            stack.callback(recorder.close)
+        trainer = stack.enter_context(contextlib.closing(Trainer(learner, devices, saved)))
+        watch = stack.enter_context(Stopwatch().listening())
+        began -= float(saved["seconds"]) if saved else 0
+        del saved
+        outcome = _Loop(trainer, tally, recorder, stop, watch, began).run()
+    ending = "Finished" if outcome.finished else "Interrupted. The same command resumes. Saved"
+    log.info("%s at %s frames in %s.", ending, f"{outcome.frames:,}", folder)
+    return outcome
+
+
+def _agreed(folder: epath.Path, typed: Values) -> Config:
+    """Only the first host can read the stored settings, so the hosts must meet before that."""
+    if typed.get("num_hosts", 1) == 1:
+        return resume.continued(folder, typed)
+    machine = Config(**{name: typed[name] for name in typed.keys() & fields_of(core.Devices)})
+    placement.split_cpu(machine)
+    hosts.join(machine)
+    known = hosts.from_leader(lambda: resume.continued(folder, typed).typed)
+    given = {name: value for name, value in typed.items() if name != "num_envs"}
+    return assembly.checked(Config(**known | given))
+
+
+def _open(
+    stack: contextlib.ExitStack, folder: epath.Path, config: Config
+) -> checkpoints.Arrays | None:
+    stack.enter_context(run_folder.claim(folder))
+    saved = checkpoints.restore(folder, set_aside=True)
+    if saved and merge.differences(run_folder.read_config(folder), config):
+        raise InputError(f"--workdir: another process has just trained another run in {folder}.")
+    return saved
+
+
+def _opening_line(config: Config, devices: Devices, frames: int) -> str:
+    return (
+        f"{f'Resuming at {frames:,} frames:' if frames else 'Training'} {config.method} on "
+        f"{config.env} ({config.regime}, noise {config.noise}), {config.num_envs} environments, "
+        f"{len(devices.all_learners)} {devices.platform} learner device(s)."
+    )
+
+
+@dataclasses.dataclass
+class _Loop:
+    trainer: Trainer
+    tally: Tally
+    recorder: Recorder | None
+    stop: signals.StopRequest
+    watch: Stopwatch
+    began: float
+
+    def run(self) -> Outcome:
+        trainer, config = self.trainer, self.trainer.learner.config
+        evaluator = Evaluator(trainer.actor, trainer.devices.actors[0])
+        logged = saved = time.monotonic()
+        stride, working_seconds = 1, 0.0
+        while True:
+            last_step = self._next_multiple(config.frames, after=0)
+            log_step = self._next_multiple(config.log_frames, trainer.step)
+            eval_step = self._next_multiple(config.eval_frames, trainer.step)
+            count = int(min(stride, min(last_step, log_step, eval_step) - trainer.step))
+            self._advance(count)
+            lap, now = self.watch.lap(), time.monotonic()
+            working_seconds += lap
+            span = min(_SYNC_SECONDS, config.log_seconds, config.checkpoint_seconds)
+            votes = hosts.gather(
+                _Vote(
+                    self.stop.signal_number,
+                    log=now - logged >= config.log_seconds,
+                    save=now - saved >= config.checkpoint_seconds,
+                    stride=max(1, min(int(span * count / lap), 2 * stride, _MOST_QUEUED_UPDATES)),
+                )
+            )
+            stride, finished = votes[0].stride, trainer.step == last_step
+            signal_number = 0 if finished else max(vote.signal_number for vote in votes)
+            save = votes[0].save or finished or bool(signal_number)
+            if save or votes[0].log or trainer.step in (log_step, eval_step):
+                scores = self._evaluate(evaluator) if trainer.step == eval_step else {}
+                row = self.tally.take_row(trainer.step, self._seconds(), working_seconds)
+                if self.recorder:
+                    self.recorder.write_row(row | scores)
+                logged, working_seconds = now, 0.0
+            if save:
+                self._save()
+                saved = time.monotonic()
+            if finished or signal_number:
+                hosts.from_leader(functools.partial(self._raise_errors, wait=True))
+                return Outcome(trainer.step * config.frames_per_update, signal_number)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self.began
+
+    def _next_multiple(self, interval: int, after: int) -> float:
+        """The first update at or past the next multiple of `interval` frames."""
+        if not interval:
+            return np.inf
+        per_update = self.tally.config.frames_per_update
+        return -(-(after * per_update // interval + 1) * interval // per_update)
+
+    def _raise_errors(self, wait: bool = False) -> None:
+        if self.recorder:
+            self.recorder.raise_errors(wait)
+
+    def _advance(self, count: int) -> None:
+        first = self.trainer.step + 1
+        for step, report in enumerate(self.trainer.advance(count, self._raise_errors), start=first):
+            self.tally.add(report, step)
+        self._raise_errors()
+        if self.recorder:
+            self.recorder.bar.move_to(self.trainer.step * self.tally.config.frames_per_update)
+
+    def _evaluate(self, evaluator: Evaluator) -> dict[str, float]:
+        """Every host plays the same episodes, so that none waits long for another."""
+        params, step = fetch_replica(self.trainer.state.target_params), self.trainer.step
+        try:
+            evaluation = evaluator.run(params, self.tally.config.eval_episodes, step, self.stop)
+        except futures.CancelledError:
+            return {}
+        finally:
+            self.watch.lap()  # Not training time.
+        if self.recorder:
+            self.recorder.write_evaluation(evaluation)
+        return {"eval_score": evaluation["mean_score"]}
+
+    def _save(self) -> None:
+        snapshot = self.trainer.snapshot() | {
+            "totals": self.tally.totals,
+            "seconds": self._seconds(),
+            migrations.MARK: run_folder.FORMAT_VERSION,
+        }
+        if self.recorder:
+            self.recorder.save(snapshot, self.tally.progress(self.trainer.step))
