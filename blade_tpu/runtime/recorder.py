@@ -11,6 +11,7 @@ from blade_tpu.config import Config
 from blade_tpu.errors import RunError
 from blade_tpu.runtime.progress_bar import ProgressBar
 from blade_tpu.storage import checkpoints, files, metrics, run_folder
+from blade_tpu.storage.progress import write as write_progress
 from blade_tpu.types import Tree
 
 
@@ -21,20 +22,24 @@ class Recorder:
         self._workdir, self._config = workdir, config
         self._thread = futures.ThreadPoolExecutor(1, "recorder")
         self._jobs: collections.deque[futures.Future[None]] = collections.deque()
+        self._saving: list[futures.Future[None]] = []
+        self._failure: Exception | None = None
+        self._rows: collections.deque[metrics.Row] = collections.deque()
         step = progress["learner_steps"]
+        metrics.rows_until(workdir, step)  # A damaged log is refused before anything is written.
         run_folder.write_config(workdir, config)
+        write_progress(workdir, progress)  # Before any result, so that a restart knows them.
         checkpoints.remove_unfinished(workdir)
         self._log = metrics.MetricsLog(workdir, step)
-        if step:
-            files.write_json(workdir / run_folder.PROGRESS, progress)
         self.bar = ProgressBar(config, progress["frames"])
 
     def write_row(self, row: metrics.Row) -> None:
         self.bar.show(row)
-        self._submit(self._log.write, row)
+        self._rows.append(row)
+        self._submit(self._write_waiting_rows)
 
     def write_evaluation(self, evaluation: dict[str, Any]) -> None:
-        folder = self._workdir / "evaluations"
+        folder = self._workdir / checkpoints.EVALUATIONS
         self._submit(lambda: folder.mkdir(exist_ok=True))
         self._submit(files.write_json, folder / f"{evaluation['frames']}.json", evaluation)
 
@@ -42,10 +47,12 @@ class Recorder:
         def write() -> None:
             step, keep = progress["learner_steps"], self._config.keep_checkpoints
             checkpoints.save(self._workdir, step, checkpoints.flatten(snapshot), keep)
-            files.write_json(self._workdir / run_folder.PROGRESS, progress)
+            write_progress(self._workdir, progress)
 
-        self.raise_errors(wait=True)  # So that snapshots never pile up in memory.
+        futures.wait(self._saving)  # So that snapshots never pile up in memory.
+        self.raise_errors()
         self._submit(write)
+        self._saving = [self._jobs[-1]]
 
     def raise_errors(self, wait: bool = False) -> None:
         while self._jobs and (wait or self._jobs[0].done()):
@@ -62,5 +69,19 @@ class Recorder:
         futures.wait(self._jobs, timeout=5)
         self._thread.shutdown(wait=False, cancel_futures=True)
 
+    def _write_waiting_rows(self) -> None:
+        """After an outage, one upload catches up."""
+        if rows := [self._rows.popleft() for _ in range(len(self._rows))]:
+            self._log.write(*rows)
+
     def _submit(self, job: Callable[..., None], *arguments: Any) -> None:
-        self._jobs.append(self._thread.submit(job, *arguments))
+        def unless_one_failed() -> None:
+            if self._failure:  # It would leave a gap in the logs, or sit out the outage again.
+                raise self._failure
+            try:
+                job(*arguments)
+            except Exception as error:
+                self._failure = error
+                raise
+
+        self._jobs.append(self._thread.submit(unless_one_failed))

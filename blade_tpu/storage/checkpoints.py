@@ -1,29 +1,33 @@
-"""Orbax checkpoints, with the checks that Orbax leaves out.
+"""Saves, prunes and restores a run's checkpoints, and leaves all else in their folder alone.
 
-A checkpoint is a flat dict of unreplicated arrays and their SHA-256, so it restores on any
-devices, and damage is noticed.
+A checkpoint is a flat dict of unreplicated arrays, so it restores on any devices.
 """
 
-import hashlib
+import contextlib
 import itertools
+import re
 from collections.abc import Mapping
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from blade_tpu.errors import RunError
 from blade_tpu.log import log
-from blade_tpu.storage import files, migrations, run_folder
+from blade_tpu.storage import files, metrics, migrations, orbax_files, progress
 from blade_tpu.types import Tree
 
 Arrays = Mapping[str, np.ndarray]
 
 FOLDER = "checkpoints"
 DAMAGED = "damaged_checkpoints"
-_DIGEST = "sha256"
-_COMMIT_MARK = "commit_success.txt"
+EVALUATIONS = "evaluations"
+_STEP = "0|[1-9][0-9]*"
+_UNFINISHED = ".orbax-checkpoint-tmp"
+
+
+class _Copy(Exception):
+    """A checkpoint under another step's number, which only a user can have put there."""
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:
@@ -50,61 +54,98 @@ def unflatten(template: Tree, arrays: Arrays) -> Tree:
     return jax.tree.map_with_path(fill, template)
 
 
-def _digest(arrays: Arrays) -> np.ndarray:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return np.frombuffer(digest.digest(), np.uint8)
+def _numbered(workdir: epath.Path, suffix: str = "") -> list[epath.Path]:
+    """The folders whose name is a step and `suffix`, newest first."""
+    entries = (workdir / FOLDER).iterdir() if (workdir / FOLDER).exists() else []
+    named = (path for path in entries if re.fullmatch(f"({_STEP}){re.escape(suffix)}", path.name))
+    return sorted((path for path in named if path.is_dir()), key=_step, reverse=True)
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    me = jax.process_index()  # Only one host touches the files, so Orbax must not wait for others.
-    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+def _step(path: epath.Path) -> int:
+    return int(path.name.removesuffix(_UNFINISHED))
 
 
-def _entries(workdir: epath.Path) -> list[epath.Path]:
-    return list((workdir / FOLDER).iterdir()) if (workdir / FOLDER).exists() else []
+def _is_unfinished_upload(path: epath.Path, saved: progress.Progress | None) -> bool:
+    """The commit mark is uploaded last. A step that was reported saved has only lost it."""
+    return (
+        files.is_remote(path)
+        and _step(path) > (saved or {}).get("learner_steps", -1)
+        and not (path / orbax_files.COMMIT_MARK).exists()
+    )
 
 
-def _newest_first(workdir: epath.Path) -> list[epath.Path]:
-    """Finished checkpoints. Orbax renames a local one when done, and marks one in a bucket."""
-    numbered = (path for path in _entries(workdir) if path.name.isdigit())
-    done = (p for p in numbered if not files.is_remote(p) or (p / _COMMIT_MARK).exists())
-    return sorted(done, key=lambda path: -int(path.name))
+def _read(path: epath.Path) -> Arrays:
+    step = orbax_files.stated_step(path)
+    if step in (None, _step(path)):
+        arrays = orbax_files.read(path)
+        step = int(arrays.get("learner.step", _step(path))) if step is None else step
+        if step == _step(path):
+            return arrays
+    raise _Copy(f"it is a copy of checkpoint {step}")
+
+
+def _is_ours(path: epath.Path) -> bool:
+    if path.is_symlink():
+        return False
+    if (step := orbax_files.stated_step(path)) is not None:
+        return step == _step(path)
+    try:
+        return bool(_read(path))  # Without a stated step, only the arrays tell.
+    except (_Copy, orbax_files.Damage):
+        return False
+
+
+def _remove(path: epath.Path) -> None:
+    """The file that states the step goes last, so that a kill leaves the rest known as ours."""
+    files.remove(path, reversed(orbax_files.names_in(path)))
+
+
+def _move_to_free_name(path: epath.Path, stem: epath.Path) -> epath.Path:
+    names = (stem.with_name(f"{stem.name}-{count}") for count in itertools.count(1))
+    target = next(name for name in names if not files.is_taken(name))
+    files.move(path, target)
+    return target
 
 
 def remove_unfinished(workdir: epath.Path) -> None:
-    for path in set(_entries(workdir)) - set(_newest_first(workdir)):
-        if path.name.split(".")[0].isdigit() and path.is_dir():
-            path.rmtree()
+    saved = progress.read(workdir)
+    uploads = [path for path in _numbered(workdir) if _is_unfinished_upload(path, saved)]
+    for path in uploads + _numbered(workdir, _UNFINISHED):
+        if not path.is_symlink() and orbax_files.stated_step(path) in (None, _step(path)):
+            _remove(path)
+
+
+def _publish(path: epath.Path, contents: Mapping[str, bytes]) -> None:
+    if files.is_taken(path):
+        moved = _move_to_free_name(path, path.with_name(f"{path.name}.moved"))
+        log.warning("%s was in the way of a checkpoint, and is now %s.", path, moved.name)
+    if files.is_remote(path):
+        files.write_all(path, contents)
+        return
+    unfinished = path.with_name(path.name + _UNFINISHED)
+    try:
+        files.write_all(unfinished, contents)
+    except OSError:
+        with contextlib.suppress(OSError):
+            _remove(unfinished)  # Gives a full disk its space back.
+        raise
+    unfinished.rename(path)
 
 
 def save(workdir: epath.Path, step: int, arrays: Arrays, keep: int) -> None:
-    """Older checkpoints are removed only after the new one is complete."""
+    """Older checkpoints are removed only after the new one has been read back."""
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise RunError(f"{name} is not finite after update {step}, so it was not saved.")
     path = workdir / FOLDER / str(step)
     try:
-        with _checkpointer() as checkpointer:
-            checkpointer.save(path, {**arrays, _DIGEST: _digest(arrays)})
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        remove_unfinished(workdir)
-        cause = str(error).split(" [")[0]
-        raise RunError(f"Could not save {path}: {cause}. Older checkpoints are kept.") from error
-    for old in _newest_first(workdir)[keep:]:
-        old.rmtree()
-
-
-def _read(path: epath.Path) -> Arrays:
-    with _checkpointer() as checkpointer:
-        arrays = {name: np.asarray(leaf) for name, leaf in checkpointer.restore(path).items()}
-    if not np.array_equal(arrays.pop(_DIGEST), _digest(arrays)):
-        raise ValueError("its checksum does not match")
-    return arrays
+        _publish(path, orbax_files.encode(arrays, step))
+        _read(path)
+    except (OSError, orbax_files.Damage) as error:
+        raise RunError(f"Could not save {path}: {error}. Older checkpoints are kept.") from error
+    older = [old for old in _numbered(workdir) if _step(old) < step and _is_ours(old)]
+    for old in older[keep - 1 :]:
+        _remove(old)
 
 
 def restore(workdir: epath.Path, set_aside: bool) -> Arrays | None:
@@ -114,19 +155,37 @@ def restore(workdir: epath.Path, set_aside: bool) -> Arrays | None:
         workdir: The run's folder.
         set_aside: Whether to move newer, damaged checkpoints out of the way.
     """
-    paths = _newest_first(workdir)
-    for index, path in enumerate(paths):
+    try:
+        return _restore(workdir, set_aside)
+    except OSError as error:
+        raise RunError(f"Could not open the checkpoints of {workdir}: {error}.") from error
+
+
+def _restore(workdir: epath.Path, set_aside: bool) -> Arrays | None:
+    saved, listed = progress.read(workdir), _numbered(workdir)
+    paths, damaged = [path for path in listed if not _is_unfinished_upload(path, saved)], []
+    for path in paths:
         try:
             arrays = _read(path)
-        except Exception as error:  # Damage surfaces as nearly any error of Orbax or TensorStore.
-            log.warning("Checkpoint %s is damaged: %.120s", path, error)
+        except _Copy as reason:
+            log.warning("Passing over %s: %s.", path, reason)
             continue
-        for damaged in paths[:index] if set_aside else []:
-            _set_aside(workdir, damaged)
-        if index:
-            log.warning("Using checkpoint %s instead.", path)
+        except (orbax_files.Damage, FileNotFoundError) as reason:
+            if _numbered(workdir) != listed:  # A run that trains here is pruning it.
+                return _restore(workdir, set_aside)
+            if isinstance(reason, FileNotFoundError):
+                raise
+            if orbax_files.names_in(path):
+                log.warning("Checkpoint %s is damaged: %.120s", path, reason)
+                damaged.append(path)
+            continue
+        for bad in damaged if set_aside else []:
+            target = _move_to_free_name(bad, workdir / DAMAGED / bad.name)
+            log.warning("Set the damaged checkpoint aside as %s.", target)
+        if damaged or _step(path) < (saved or {}).get("learner_steps", 0):
+            log.warning("Using checkpoint %s instead of a newer one.", path)
         return migrations.current(arrays)
-    if paths or run_folder.read_progress(workdir):
+    if damaged or saved or _has_results_of_unknown_origin(workdir):
         raise RunError(
             f"{workdir} has no sound checkpoint: they are all damaged or gone. Nothing was "
             "changed. Restore a copy, or use a new --workdir."
@@ -134,9 +193,10 @@ def restore(workdir: epath.Path, set_aside: bool) -> Arrays | None:
     return None
 
 
-def _set_aside(workdir: epath.Path, path: epath.Path) -> None:
-    (workdir / DAMAGED).mkdir(exist_ok=True)
-    names = (workdir / DAMAGED / f"{path.name}-{count}" for count in itertools.count(1))
-    target = next(name for name in names if not name.exists())
-    path.rename(target)
-    log.warning("Set the damaged checkpoint aside as %s.", target)
+def _has_results_of_unknown_origin(workdir: epath.Path) -> bool:
+    """A run says that it has saved nothing before it writes any result."""
+    return not progress.exists(workdir) and (
+        metrics.has_rows(workdir)
+        or any((workdir / name).exists() for name in (EVALUATIONS, DAMAGED))
+        or bool(_numbered(workdir))
+    )

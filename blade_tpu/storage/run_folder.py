@@ -12,11 +12,10 @@ from etils import epath
 
 from blade_tpu.config import FIELDS, Config, as_text, experiment_differences
 from blade_tpu.errors import InputError
-from blade_tpu.storage import files, lock
+from blade_tpu.storage import files, lock, progress
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
-PROGRESS = "progress.json"
 _LIBRARIES = ("jax", "jaxlib", "dm-haiku", "rlax", "optax", "orbax-checkpoint", "envpool", "numpy")
 
 
@@ -51,11 +50,7 @@ def _installed(names: tuple[str, ...]) -> Iterator[importlib.metadata.Distributi
 
 def read_progress(folder: epath.Path) -> dict[str, Any] | None:
     """What the newest checkpoint holds, or None before the first one."""
-    path = folder / PROGRESS
-    try:
-        return json.loads(path.read_bytes()) if path.exists() else None
-    except ValueError:
-        return {"frames": 0}  # It is only a summary. A resume writes it again.
+    return progress.read(folder)
 
 
 def continued(folder: epath.Path, config: Config) -> Config:
