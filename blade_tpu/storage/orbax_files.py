@@ -88,8 +88,8 @@ def encode(arrays: Mapping[str, np.ndarray], step: int) -> dict[str, bytes]:
         try:
             tree = {**arrays, _DIGEST: _digest(arrays)}
             checkpointer.save(path, tree, custom_metadata={"step": step})
-        except ValueError as error:  # TensorStore reports a full disk so.
-            raise OSError(_first_line(error)) from error
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise OSError(f"{_first_line(error)}, in the temporary folder {scratch}") from error
         return {name: (path / name).read_bytes() for name in names_in(path)}
 
 
@@ -99,8 +99,13 @@ def read(path: epath.Path) -> dict[str, np.ndarray]:
         copy = pathlib.Path(scratch)
         for name in names_in(path):
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            (copy / name).write_bytes((path / name).read_bytes())
-        (copy / COMMIT_MARK).touch()  # The checksum says more than the mark.
+            content = (path / name).read_bytes()  # So a failing disk is never Orbax's to report.
+            if files.is_remote(path):
+                (copy / name).write_bytes(content)
+            else:
+                (copy / name).symlink_to(path / name)  # A full disk can still be read.
+        if not (copy / COMMIT_MARK).exists():
+            (copy / COMMIT_MARK).touch()  # The checksum says more than the mark.
         try:
             arrays = {name: np.asarray(leaf) for name, leaf in checkpointer.restore(copy).items()}
         except Exception as error:  # Damage surfaces as nearly any error of Orbax or TensorStore.

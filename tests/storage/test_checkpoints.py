@@ -149,7 +149,7 @@ def test_a_damaged_checkpoint_is_set_aside_whole(folder, name, how):
     [
         (pathlib.Path, "read_bytes", PermissionError(errno.EACCES, "Permission denied")),
         (pathlib.Path, "read_bytes", OSError(errno.EIO, "Input/output error")),
-        (pathlib.Path, "write_bytes", OSError(errno.ENOSPC, "No space left on device")),
+        (pathlib.Path, "symlink_to", OSError(errno.ENOSPC, "No space left on device")),
         (ocp.Checkpointer, "restore", MemoryError()),
         (ocp.Checkpointer, "restore", ValueError("RESOURCE_EXHAUSTED: Too many open files")),
     ],
@@ -166,6 +166,16 @@ def test_trouble_with_the_machine_is_not_damage(disk, monkeypatch, owner, method
     with pytest.raises(RunError, match="Could not open"):
         restored(disk)
     assert restored(disk) == 2
+
+
+def test_a_file_that_the_system_will_not_open_is_not_damage(disk):
+    save(disk, 1, 2)
+    manifest = disk / "checkpoints/2/manifest.ocdbt"
+    manifest.unlink()
+    manifest.symlink_to(manifest)  # Unlike a permission, this stops root too.
+    with pytest.raises(RunError, match=r"Could not open .*manifest\.ocdbt"):
+        restored(disk)
+    assert listed(disk) == {"1", "2"}
 
 
 def test_a_reader_follows_a_run_that_prunes_under_it(folder, monkeypatch):

@@ -49,17 +49,13 @@ def run(straight, tmp_path):
 
 
 @pytest.fixture
-def start():
-    processes = []
-
+def start(request):
     def start_training(workdir, **settings):
-        processes.append(start_blade(train_arguments(workdir, frames=10**9, **settings)))
-        return processes[-1]
+        process = start_blade(train_arguments(workdir, frames=10**9, **settings))
+        request.addfinalizer(process.kill)
+        return process
 
-    yield start_training
-    for process in processes:
-        process.kill()
-        process.communicate()
+    return start_training
 
 
 def test_a_run_resumes_in_a_folder_of_any_name(straight, disk):
@@ -150,6 +146,18 @@ def test_a_process_in_a_bucket_is_killed_resumed_and_stopped_in_an_outage(bucket
     assert (status, "Traceback" in output) == (143, False)
     assert saved_state(remote)["learner.step"] == steps(remote)[-1]
     assert "run/lease" not in bucket.objects
+
+
+def test_a_stop_in_an_endless_outage_ends_with_one_line(bucket, remote, monkeypatch, capsys):
+    def stop_and_fail(method, name):
+        if method == "POST" and bucket.objects.get("run/metrics.jsonl"):
+            bucket.fail_with(503)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr("blade_tpu.storage.bucket.PATIENCE_SECONDS", 1)
+    bucket.fault = stop_and_fail
+    assert train(remote, 10**7, log_seconds=0) == 1
+    assert "Gave up after 1 s" in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_a_refused_bucket_gets_one_line(bucket, remote, capsys):
