@@ -13,7 +13,7 @@ from blade_tpu.config import Config
 from blade_tpu.config.settings import as_text
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.storage import metrics, run_folder
+from blade_tpu.storage import metrics, progress, run_folder
 
 PER_EPISODE = ("episode_return", "rooms_per_episode", "all_rooms_rate")
 RESULTS = ("eval_score", "rooms_total", *PER_EPISODE)
@@ -89,8 +89,8 @@ def readable(text: str) -> str:
 
 def read(folder: epath.Path, name: str = "") -> Run:
     table = metrics.read_columns(folder, _COLUMNS)
-    config, progress = run_folder.read_config(folder), run_folder.read_progress(folder) or {}
-    return Run(readable(name or folder.name), config, table, progress)
+    config, saved = run_folder.read_config(folder), progress.read(folder) or {}
+    return Run(readable(name or folder.name), config, table, saved)
 
 
 def _run_folders(folder: epath.Path, depth: int) -> Iterator[epath.Path]:

@@ -5,7 +5,6 @@ import importlib.metadata
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from etils import epath
 
@@ -15,7 +14,6 @@ from blade_tpu.storage import files, lock, migrations
 
 FORMAT_VERSION = 3
 CONFIG = "config.json"
-PROGRESS = "progress.json"
 _LIBRARIES = ("jax", "jaxlib", "dm-haiku", "rlax", "optax", "orbax-checkpoint", "envpool", "numpy")
 
 
@@ -51,19 +49,6 @@ def write_config(folder: epath.Path, config: Config) -> None:
 
 def _installed(names: tuple[str, ...]) -> Iterator[importlib.metadata.Distribution]:
     return itertools.chain(*(importlib.metadata.distributions(name=name) for name in names))
-
-
-def read_progress(folder: epath.Path) -> dict[str, Any] | None:
-    """What the newest checkpoint holds, or None before the first one."""
-    path = folder / PROGRESS
-    try:
-        return json.loads(path.read_bytes()) if path.exists() else None
-    except ValueError:
-        return {"frames": 0}  # It is only a summary. A resume writes it again.
-
-
-def has_saved(folder: epath.Path) -> bool:
-    return bool(read_progress(folder)) or (folder / "checkpoints").exists()
 
 
 def holds_run(folder: epath.Path) -> bool:

@@ -21,7 +21,7 @@ from blade_tpu.config import Config, merge, registry
 from blade_tpu.config.settings import Values, as_flags, as_text
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.storage import run_folder
+from blade_tpu.storage import progress, run_folder
 from blade_tpu.tools import grid
 from blade_tpu.training import assembly, signals
 
@@ -48,9 +48,9 @@ def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:
                 raise InputError(f"--{name} does not change the experiment. Give it one value.")
         folder = _folder_of(config, workdir / _name(config, varied), stored)
         frames = (stored[folder] if folder in stored and "frames" not in axes else config).frames
-        progress = run_folder.read_progress(folder) if folder in stored else None
+        saved = progress.read(folder) if folder in stored else None
         is_same = folder in stored and not _changes(stored[folder], config) & config.typed.keys()
-        finished = is_same and (progress or {}).get("frames", 0) >= frames
+        finished = is_same and (saved or {}).get("frames", 0) >= frames
         # A user's method may read a setting that it does not declare.
         unused = config.unused if config.method in registry.BUILT_IN["method"] else {}
         settings = {name: value for name, value in typed.typed.items() if name not in unused}

@@ -6,7 +6,7 @@ from blade_tpu.config import Config, merge, registry
 from blade_tpu.config.settings import Values, as_flags
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.storage import run_folder
+from blade_tpu.storage import checkpoints, run_folder
 from blade_tpu.training import assembly
 
 # They describe one command's machine. A folder also never chooses code to run.
@@ -39,7 +39,7 @@ def continued(folder: epath.Path, typed: Values) -> Config:
     inherited = {name: value for name, value in stored.typed.items() if name not in dropped}
     given = {name: value for name, value in typed.items() if (name, value) != ("num_envs", 0)}
     config = assembly.checked(Config(**inherited | given))
-    if (changes := merge.differences(stored, config)) and run_folder.has_saved(folder):
+    if (changes := merge.differences(stored, config)) and checkpoints.has_saved(folder):
         raise _refusal(folder, changes)
     return config
 
