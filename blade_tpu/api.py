@@ -49,6 +49,7 @@ class TrainedRun:
     def __init__(self, learner: Learner, state: LearnerState) -> None:
         self.learner, self.state, self.config = learner, jax.device_put(state), learner.config
         self.spec, self.step = learner.agent.spec, int(state.step)
+        self._scored_shapes: set[tuple[int, int]] = set()
         self.quiet_actor = Actor(learner.agent, Noise(self.config, self.spec))
         self.step_actor = jax.jit(functools.partial(_act, self.quiet_actor))
         self._curiosity = jax.jit(functools.partial(_curiosity, learner))
@@ -59,9 +60,11 @@ class TrainedRun:
 
     def policy(self, count: int = 1, seed: int = 0) -> Policy:
         """The network that acts in training, for `count` environments."""
+        assembly.make_room_to_compile()
         return Policy(self, count, seed)
 
     def evaluate(self, episodes: int = 10) -> dict[str, Any]:
+        assembly.make_room_to_compile()
         if not 1 <= episodes <= MOST_ENVS:
             raise InputError(f"--episodes must be from 1 to {MOST_ENVS:,}, got {episodes}.")
         return self.evaluator.run(self.state.target_params, episodes, self.step)
@@ -105,6 +108,9 @@ class TrainedRun:
         starts[0] = True
         previous_action = np.where(starts, 0, np.pad(actions, [(1, 0), (0, 0)]))
         batch = Batch.of(self.config.history_size, self.spec, frames, previous_action, starts)
+        if (length, count) not in self._scored_shapes:
+            self._scored_shapes.add((length, count))
+            assembly.make_room_to_compile()
         return np.asarray(self._curiosity(self.state, batch, None)[0])
 
     def checked(self, observations: ArrayLike, leading: tuple[int, ...]) -> np.ndarray:

@@ -13,14 +13,11 @@ import blade_tpu
 BITS = 16
 
 
-class Counts:
-    def __init__(self, agent):
-        self.inputs = math.prod(agent.spec.observation_shape)
-
+class Counts(blade_tpu.Method):
     def init(self, key, encoder_params):
         """Returns trained parameters (here none) and untrained state."""
         return {}, {
-            "planes": jax.random.normal(key, (self.inputs, BITS)),
+            "planes": jax.random.normal(key, (math.prod(self.agent.spec.observation_shape), BITS)),
             "seen": jnp.zeros(2**BITS),
         }
 
@@ -31,9 +28,6 @@ class Counts:
         here = jnp.zeros(2**BITS).at[code].add(1)
         seen = state["seen"] + jax.lax.psum(here, blade_tpu.AXIS)
         return blade_tpu.Curiosity(seen[code] ** -0.5, losses={}, state=state | {"seen": seen})
-
-    def next_state(self, state, encoder_params):
-        return state
 
 
 blade_tpu.register("counts", Counts)

@@ -1,6 +1,5 @@
 """Small configs, batches and processes that many tests use."""
 
-import dataclasses
 import functools
 import itertools
 import pathlib
@@ -13,15 +12,17 @@ import jax
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import blade_tpu
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import Config
 from blade_tpu.devices import Devices, fetch_replica
-from blade_tpu.runtime import setup
+from blade_tpu.spaces import Discrete
 from blade_tpu.storage import checkpoints, files, metrics
+from blade_tpu.training import assembly
 from blade_tpu.types import AXIS, Batch, EnvSpec, TimeStep
 
 ROOT = pathlib.Path(__file__).parents[1]
-SPEC = EnvSpec((3, 3, 2), num_actions=5, num_rooms=2, num_places=4)
+SPEC = EnvSpec((3, 3, 2), Discrete(5), num_rooms=2, num_places=4)
 # Unequal sizes expose swapped axes.
 TINY = {
     "batch_size": 4,
@@ -41,7 +42,7 @@ TINY_ATARI = {"env": "MontezumaRevenge", "torso": "nature", "batch_size": 2}
 
 def tiny(**settings):
     config = Config(**TINY | {"learner_devices": 1} | settings)
-    return setup.checked(dataclasses.replace(config, num_envs=config.num_envs or config.batch_size))
+    return assembly.checked(config.replace(num_envs=config.num_envs or config.batch_size))
 
 
 def devices(learners=1, actors=0):
@@ -52,7 +53,7 @@ def devices(learners=1, actors=0):
 @functools.cache
 def learner_and_state(config, spec=SPEC):
     """Parameters are shaken, because some start at zero and would hide mistakes."""
-    learner = setup.build_learner(config, "cpu", spec)
+    learner = assembly.build_learner(config, "cpu", spec)
     shapes = jax.eval_shape(learner.init, jax.random.PRNGKey(0))
     rng = np.random.default_rng(0)
 
@@ -73,8 +74,9 @@ def learner_and_state(config, spec=SPEC):
 
     optimiser, moments, popart, multipliers = jax.device_get(jax.jit(constants)())
     state = shaken(shapes)
-    if config.episodic_features == "controllable":  # A covariance cannot be random.
-        state.explorer["regression"] = jax.tree.map(np.zeros_like, state.explorer["regression"])
+    if config.episodic_memory:  # A covariance cannot be random.
+        regression = jax.tree.map(np.zeros_like, state.explorer.regression)
+        state = state.replace(explorer=state.explorer.replace(regression=regression))
     if config.method == "disagreement":  # Nor can the pixels' deviation. 0 has it measured.
         state = state.replace(explorer=state.explorer.replace(deviation=np.float32(0)))
     return learner, state.replace(
@@ -136,8 +138,9 @@ def updated(learner, state, batches, learners):
     """Returns the state and the last report after real pmapped updates."""
     group = devices(learners)
     update, state = group.pmap(learner.update, donate=0), group.replicate(state)
+    memories = group.replicate(learner.initial_memories(learner.config.batch_size // learners))
     for batch in batches:
-        state, report = update(state, group.put(split_batch(batch, learners)))
+        state, memories, report = update(state, group.put(split_batch(batch, learners)), memories)
     return fetch_replica((state, report))
 
 
@@ -158,13 +161,19 @@ def train_arguments(workdir, **settings):
     return ["train", f"--workdir={workdir}", *as_flags(TINY | {"learner_devices": 1} | settings)]
 
 
-def start_blade(arguments):
+def train(workdir, updates, **settings):
+    config = tiny(**settings)
+    return blade_tpu.train(config.replace(frames=updates * config.frames_per_update), workdir)
+
+
+def start_blade(arguments, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "blade_tpu", *arguments],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        **options,
     )
 
 

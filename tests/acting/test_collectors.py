@@ -6,15 +6,15 @@ import jax
 import numpy as np
 import pytest
 
-from blade_tpu.acting import actor, maze_collector
+from blade_tpu.acting import device_collector
+from blade_tpu.acting.actor import Actor
 from blade_tpu.acting.evaluation import Evaluator
 from blade_tpu.acting.host_actor import Inference
 from blade_tpu.acting.host_collector import HostCollector
 from blade_tpu.config import Config
 from blade_tpu.devices import fetch_replica
 from blade_tpu.envs import catalog
-from blade_tpu.envs.maze import Maze
-from blade_tpu.runtime import setup
+from blade_tpu.training import assembly
 from blade_tpu.types import AXIS
 from tests.support import TINY_ATARI, assert_close, devices, learner_and_state, random_batch, tiny
 
@@ -26,12 +26,13 @@ def agent_and_params(config):
 
 def collect(config, count, group):
     agent, params = agent_and_params(config)
-    if config.kind == "maze":
-        collector = maze_collector.MazeCollector(
-            agent, group, maze_collector.initial_walkers(agent)
+    actor = Actor(agent)
+    if config.family.on_device:
+        collector = device_collector.DeviceCollector(
+            actor, group, device_collector.initial_walkers(actor)
         )
     else:
-        collector = HostCollector(agent, group, 0)
+        collector = HostCollector(actor, group, 0)
     with contextlib.closing(collector):
         results = [collector.collect(group.replicate(params), step) for step in range(count)]
     return [fetch_replica(batch) for batch, _ in results], [lag for _, lag in results]
@@ -75,14 +76,14 @@ def test_groups_take_turns_with_a_fixed_lag(settings, lags):
 
 
 def test_first_episodes_in_the_maze_have_different_lengths():
-    agent = setup.build_learner(tiny(num_envs=8, episode_steps=200), "cpu").agent
-    limits = maze_collector.initial_walkers(agent).maze.limit
+    agent = assembly.build_learner(tiny(num_envs=8, episode_steps=200), "cpu").agent
+    limits = device_collector.initial_walkers(Actor(agent)).episode.limit
     assert limits.tolist() == [200, 150, 100, 50, 175, 125, 75, 25]
 
 
 def test_evaluation_takes_the_first_whole_episode_of_each_environment():
     agent, params = agent_and_params(tiny(env="gym:CartPole-v1", episode_steps=500))
-    evaluator = Evaluator(agent, jax.devices()[0])
+    evaluator = Evaluator(Actor(agent), jax.devices()[0])
     result = evaluator.run(params, 10, step=3)
     sequences = evaluator.sequences(params, 10, step=3)
     last = np.concatenate([next(sequences).steps.last[1:] for _ in range(20)])
@@ -103,22 +104,49 @@ def test_the_learner_and_actor_steps_lower_for_a_tpu():
         config = Config(
             env="MontezumaRevenge", method=method, noise="actionable", batch_size=8, num_envs=32
         )
-        learner = setup.build_learner(config, "tpu")
+        learner = assembly.build_learner(config, "tpu")
         agent, key = learner.agent, jax.random.PRNGKey(0)
         state, batch = jax.eval_shape(learner.init, key), random_batch(config, spec=agent.spec)
         module = lower(jax.pmap(learner.update, AXIS), on_four(state), on_four(batch))
         assert all(name in module for name in ("all_reduce", "convolution", "bf16"))
 
-    inference, acting = Inference(agent), actor.initial_state(agent, jax.random.split(key, 8))
+    inference, acting = (
+        Inference(Actor(agent)),
+        Actor(agent).initial_state(jax.random.split(key, 8)),
+    )
     buffers = jax.eval_shape(lambda: inference.blank(acting, 128))
     steps = batch.steps
     assert "ui8" in lower(
         inference.step, state.target_params, acting, buffers, steps.observation[0], steps.first[0]
     )
 
-    learner = setup.build_learner(tiny(), "tpu")
-    roll_out = functools.partial(maze_collector.roll_out, learner.agent, Maze(learner.config), 6)
-    params = jax.eval_shape(learner.agent.init, key)
+    learner = assembly.build_learner(tiny(), "tpu")
+    roll_out = functools.partial(device_collector.roll_out, actor := Actor(learner.agent))
+    params = assembly.state_shapes(learner).target_params
     assert "while" in lower(
-        jax.pmap(roll_out), on_four(params), on_four(maze_collector.initial_walkers(learner.agent))
+        jax.pmap(roll_out), on_four(params), on_four(device_collector.initial_walkers(actor))
     )
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_on_a_tpu_float32_is_never_rounded_and_nor_is_the_value_layer(precision):
+    config = tiny(**TINY_ATARI, method="blade_plus", precision=precision)
+    learner = assembly.build_learner(config, "tpu")
+    state, batch = assembly.state_shapes(learner), random_batch(config, spec=learner.agent.spec)
+    seen = batch.history, batch.steps.observation[0], batch.action[0], batch.steps.first[0]
+    update = jax.vmap(learner.update, None, axis_name=AXIS, axis_size=1)
+    lines = [
+        line
+        for f, *inputs in [(update, state, batch), (learner.agent.step, state.target_params, *seen)]
+        for line in jax.jit(f)
+        .trace(*inputs)
+        .lower(lowering_platforms=["tpu"])
+        .as_text()
+        .split("\n")
+        if "stablehlo.dot_general" in line or "stablehlo.convolution" in line
+    ]
+    rounded = [line for line in lines if "HIGHEST" not in line]
+    value_layer = [line for line in lines if f"<{config.head_size}x1xf32>" in line]
+    assert value_layer
+    assert not set(value_layer) & set(rounded)
+    assert bool(rounded) == (precision == "bfloat16")

@@ -7,26 +7,28 @@ import numpy as np
 import pytest
 
 from blade_tpu.acting import actor, seeds
+from blade_tpu.spaces import Discrete
 from blade_tpu.types import EnvSpec
 from tests.support import learner_and_state, tiny
 
-IMAGE = EnvSpec((6, 6, 1), num_actions=5)
+IMAGE = EnvSpec((6, 6, 1), Discrete(5))
 
 
 def act(noise, count=3, length=40, spec=IMAGE, pixel=0):
     """Acts on a constant screen, with a new episode every 20 steps."""
-    learner, state = learner_and_state(tiny(noise=noise), spec)
+    config = tiny(noise=noise)
+    noisy = config.components["noise"](config, spec)
+    learner, state = learner_and_state(config, noisy.spec)
+    player = actor.Actor(learner.agent, noisy)
     screen = np.full((count, *spec.observation_shape), pixel, np.uint8)
 
     def step(now, first):
         words = actor.random_words(now, now.clock)
-        now, percept, logits = actor.act(
-            learner.agent, state.target_params, now, screen, first, words
-        )
+        now, percept, logits = player.act(state.target_params, now, screen, first, words)
         return now, (now.chosen, now.executed, percept, logits)
 
     first = np.tile(np.arange(length)[:, None] % 20 == 0, count)
-    start = actor.initial_state(learner.agent, jax.random.split(jax.random.PRNGKey(0), count))
+    start = player.initial_state(jax.random.split(jax.random.PRNGKey(0), count))
     return first, *jax.device_get(jax.jit(functools.partial(jax.lax.scan, step))(start, first)[1])
 
 
@@ -71,7 +73,7 @@ def test_actionable_noise_is_redrawn_only_at_a_reset_and_after_a_no_op():
 
 
 def test_in_the_maze_noise_fills_its_own_channels():
-    observations = act("pixel", spec=EnvSpec((5, 5, 3), 5, noise_channels=1), pixel=7)[
+    observations = act("pixel", spec=EnvSpec((5, 5, 2), Discrete(5), noise_channels=1), pixel=7)[
         3
     ].observation
     assert (observations[..., :2] == 7).all()

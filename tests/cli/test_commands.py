@@ -12,9 +12,19 @@ import pytest
 from PIL import Image
 
 import blade_tpu
-from blade_tpu.cli import flags, main, sweep
-from blade_tpu.runtime.sweep import grid
-from tests.support import ROOT, TINY, TINY_ATARI, as_flags, contents, rows, train_arguments
+from blade_tpu.cli import flags, main, settings, sweep
+from blade_tpu.tools import grid
+from tests.support import (
+    ROOT,
+    TINY,
+    TINY_ATARI,
+    as_flags,
+    contents,
+    finish,
+    rows,
+    start_blade,
+    train_arguments,
+)
 
 SMALL = as_flags(TINY | {"learner_devices": 1, "frames": 48})
 FLAGFILES = sorted((ROOT / "experiments").glob("*.flags"))
@@ -29,7 +39,8 @@ def listed(capsys, workdir, *arguments):
 def test_a_dry_run_lists_readable_names_and_shards_cover_the_grid(tmp_path, capsys):
     axes = ["--methods=blade,none", "--regimes=mixed,intrinsic", "--kappa=1,10", "--seeds=0,1"]
     names = listed(capsys, tmp_path / "sweep", *axes)
-    assert len(set(names)) == 3 * 2 * 2
+    assert len(set(names)) == (2 * 2 + 1) * 2  # Only blade has a kappa.
+    assert "none-none-mixed-seed0" in names
     assert "blade-none-intrinsic-kappa=10-seed1" in names
     shards = [
         name
@@ -66,20 +77,26 @@ def test_a_sweep_outlives_a_failure_skips_what_is_finished_and_takes_a_plugin(
 
 @pytest.mark.parametrize("path", FLAGFILES, ids=lambda path: path.stem)
 def test_every_flagfile_starts_at_a_tiny_size(path, tmp_path):
-    values = flags.parse(sweep.OPTIONS, ["--workdir=unused", f"--flagfile={path}"])
-    points = grid(flags.axes_in(values))
+    if path.stem == "tpu_rounding":  # Its plugin changes how this process would compile.
+        flagged = ["sweep", f"--flagfile={path}", *SMALL, "--seeds=0", "--methods=blade"]
+        assert finish(start_blade([*flagged, f"--workdir={tmp_path}"]))[0] == 0
+        return
+    values = flags.parse(sweep.options([]), ["--workdir=unused", f"--flagfile={path}"])
+    points = grid.configs(settings.axes_in(values))
     if path.stem.startswith("figure"):
         assert len(points) == (6 if path.stem == "figure3" else 24)
-    is_atari = blade_tpu.Config(**points[0]).kind == "atari"
+    is_atari = points[0].family.frames_per_step == 4
     small = {"torso": "nature", "batch_size": 2} if is_atari else {}
-    assert main.run(train_arguments(tmp_path, **points[0] | TINY | small | {"frames": 1})) == 0
+    assert (
+        main.run(train_arguments(tmp_path, **points[0].typed | TINY | small | {"frames": 1})) == 0
+    )
     assert rows(tmp_path)[-1]["learner_steps"] == 1
 
 
-@pytest.mark.parametrize("settings", [{}, TINY_ATARI | {"noise": "pixel"}], ids=["maze", "atari"])
-def test_evaluate_scores_and_films_without_changing_the_run(tmp_path, settings):
+@pytest.mark.parametrize("case", [{}, TINY_ATARI | {"noise": "pixel"}], ids=["maze", "atari"])
+def test_evaluate_scores_and_films_without_changing_the_run(tmp_path, case):
     run, video = tmp_path / "run", tmp_path / "a film.mp4"
-    assert main.run(train_arguments(run, frames=1, **settings)) == 0
+    assert main.run(train_arguments(run, frames=1, **case)) == 0
     before = contents(run)
     assert main.run(["evaluate", f"--workdir={run}", "--episodes=2", f"--video={video}"]) == 0
     after = contents(run)

@@ -1,4 +1,4 @@
-import dataclasses
+import re
 import subprocess
 import sys
 
@@ -6,8 +6,8 @@ import hypothesis
 import pytest
 from hypothesis import strategies
 
-from blade_tpu.cli import flags, main, train
-from blade_tpu.config import FIELDS, Config
+from blade_tpu.cli import flags, main, sweep, train
+from blade_tpu.config import Config, registry
 from blade_tpu.errors import InputError
 from tests.support import ROOT
 
@@ -15,7 +15,7 @@ CLEAN = "--workdir=my run\n--frames=2e6\n--random_doors=\n--kappa=5\n"
 
 
 def parsed(*arguments):
-    return flags.parse(train.OPTIONS, arguments)
+    return flags.parse(train.options(arguments), arguments)
 
 
 def from_file(tmp_path, text):
@@ -52,6 +52,18 @@ def from_file(tmp_path, text):
         ("--flagfile=missing.flags", "missing.flags"),
         ("--plugin=missing.py", "missing.py"),
         ("--seed", "--seed"),
+        ("--learning_rate=0,001", "decimal comma"),
+        ("--learning_rate=1e39", "--learning_rate must be at most"),
+        ("--batch_size=1e9", "from 1 to 1,048,576"),
+        ("--num_envs=1e8", "from 0 to 1,048,576"),
+        ("--env=Pong --num_envs=1e5", "at most 16,384"),
+        ("--episode_steps=3e9", "at most 2,147,483,647"),
+        ("--sequence_length=1e9", "from 1 to 65,536"),
+        ("--noise_levels=1e10", "--noise_levels"),
+        ("--target_period=1e10", "--target_period"),
+        ("--batch_size=1e6 --sequence_length=6e4", "Lower --batch_size or --sequence_length"),
+        ("--history_size=1e6", "Lower the networks' sizes"),
+        ("--episodic_memory=1e6 --num_envs=32e3", "Lower --num_envs or --episodic_memory"),
         ("stray", "stray"),
     ],
 )
@@ -110,23 +122,48 @@ def test_atari_defaults_are_appendix_ds():
         initial_kl_multiplier=0.5, temperature_bound=0.01, kl_bound=0.005, world_model_weight=5,
         top_k_fraction=0.5, learning_rate=1e-4, target_period=10, batch_size=32,
         sequence_length=128,
-        kappa=10, noise_beta=0.05, noise_levels=100, sticky_probability=0.1, gru_norm="none",
+        kappa=10, noise_beta=0.05, noise_levels=100, sticky_probability=0.1,
     )  # fmt: skip
     assert {name: getattr(Config(env="Pong"), name) for name in paper} == paper
 
 
-def test_help_shows_our_flags_only_and_does_not_wait_for_jax():
-    script = (
-        "import sys; from blade_tpu.cli.main import *; run([]);"
-        "[run([name, '-h']) for name in COMMANDS]; sys.exit('jax' in sys.modules)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-    assert all(f"--{name} " in output for name in FIELDS if name != "maze_layout")
-    assert "logtostderr" not in output
+def test_a_loop_of_links_as_a_flagfile_gets_one_line(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError, match="cannot read"):
+        parsed(f"--flagfile={tmp_path / 'loop'}")
 
 
-@pytest.mark.parametrize("change", [{"env": "Pong"}, {"method": "blade_plus"}])
-def test_replacing_a_setting_never_keeps_stale_defaults(change):
-    assert dataclasses.replace(Config(), method="rnd", seed=1) == Config(method="rnd", seed=1)
-    with pytest.raises(InputError, match="Make a new Config"):
-        dataclasses.replace(Config(), **change)
+@pytest.mark.parametrize(
+    "flag", ["learning_rate=0,001", "discount=0,99", "learning_rate=2,5e-4", "frames=1,000,000"]
+)
+def test_a_comma_inside_a_number_is_not_read_as_a_list(flag):
+    with pytest.raises(InputError, match="decimal comma"):
+        flags.parse(sweep.options([]), ["--workdir=x", f"--{flag}"])
+
+
+def test_lists_that_cannot_be_one_number_are_lists():
+    typed = ["--seeds=0,1,10", "--intrinsic_weight=0.1,10", "--learning_rate=0,1e-3"]
+    values = flags.parse(sweep.options([]), ["--workdir=x", *typed, "--value_weight=0,0.5"])
+    assert [values[x] for x in ("seeds", "intrinsic_weight", "learning_rate", "value_weight")] == [
+        (0, 1, 10),
+        (0.1, 10),
+        (0, 1e-3),
+        (0, 0.5),
+    ]
+
+
+def test_the_list_of_commands_does_not_wait_for_jax():
+    script = "import sys, blade_tpu.cli.main as m; m.run([]); sys.exit('jax' in sys.modules)"
+    assert "sweep" in subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+
+
+def test_help_leads_with_ten_flags_and_groups_the_rest_by_component(capsys):
+    assert main.run(["train", "--help", f"--plugin={ROOT / 'examples/elliptical.py'}"]) == 0
+    blocks = [block.split(":\n", 1) for block in capsys.readouterr().out.split("\n\n")[2:]]
+    sections = {title: re.findall(r"^  --(\w+)", text, re.M) for title, text in blocks}
+    assert len(next(iter(sections.values()))) == 10
+    assert "kappa" in sections["With --method=blade, blade_plus"]
+    assert sections["With --noise=sticky"] == ["sticky_probability"]
+    assert sections["With --method=elliptical"] == ["ridge"]
+    listed = {name for names in sections.values() for name in names}
+    assert listed == registry.all_fields().keys() - {"maze_layout"} | {"workdir"}

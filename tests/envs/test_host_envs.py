@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from blade_tpu.envs import atari, catalog
+from blade_tpu.envs import atari
 from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError, RunError
 from tests.support import tiny
@@ -14,7 +14,8 @@ from tests.support import tiny
 def play(actions, seeds=(0,), **settings):
     """Entry n is the time step after n actions."""
     defaults = {"env": "MontezumaRevenge", "max_noops": 1, "episode_steps": 27_000}
-    envs = catalog.host_envs(tiny(**defaults | settings), seeds)
+    config = tiny(**defaults | settings)
+    envs = config.family(config, seeds)
     steps = [
         envs.reset(),
         *(envs.step(np.full(len(seeds), action, np.int32)) for action in actions),
@@ -79,26 +80,26 @@ def test_missing_ram_is_a_clear_error():
     ["montezumarevenge", "MontezumaRevenge-v5", "ALE/MontezumaRevenge-v5", "montezuma_revenge"],
 )
 def test_game_names_take_every_usual_spelling(typed):
-    assert atari.game_name(typed) == "MontezumaRevenge"
+    assert atari.Atari.spelling(typed) == "MontezumaRevenge"
 
 
 def test_a_near_miss_suggests_the_game():
     with pytest.raises(InputError, match="Did you mean Breakout"):
-        atari.game_name("brakeout")
+        atari.Atari.spelling("brakeout")
 
 
 class Scripted(HostEnvs):
     """Each action is [room, reward, truncated]."""
 
-    reset = render = None
+    reset = spec = None
 
     def step(self, actions):
         room, reward, truncated = np.array(actions)[:, None]
-        return self._timestep(None, reward, False, truncated > 0, room)
+        return self.timestep(None, reward, False, truncated > 0, room)
 
 
 def test_rooms_and_scores_belong_to_one_episode():
-    envs = Scripted([0])
+    envs = Scripted(None, [0])
     script = [[1, 0, 0], [1, 4, 0], [0, 0, 0], [1, 0, 0], [2, 6, 1], [1, 0, 0], [1, 10, 1]]
     ends = [step for step in map(envs.step, script) if step.last]
     assert [(step.score[0], int(step.rooms[0]).bit_count()) for step in ends] == [(10, 3), (10, 1)]

@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from blade_tpu.envs import layout
-from blade_tpu.envs.maze import Maze
+from blade_tpu.envs import device
+from blade_tpu.envs.maze import layout
+from blade_tpu.envs.maze.doors import Maze
 from blade_tpu.errors import InputError
 from tests.support import tiny
 
@@ -15,13 +16,15 @@ def play(actions, text=SMALL, bits=None, **settings):
     config = tiny(**{"maze_layout": text, "random_doors": (), "episode_steps": 200} | settings)
     maze = Maze(config)
 
-    def step(state, inputs):
-        state = maze.step(state, *inputs)
-        return state, (state, maze.observe(state))
+    def step(episode, inputs):
+        episode = device.advance(maze, episode, *inputs)
+        return episode, (episode.state, device.timestep(maze, episode))
 
     bits = np.zeros(len(actions)) if bits is None else bits
-    inputs = np.int32(actions), np.uint32(bits)
-    return jax.device_get(jax.lax.scan(step, maze.reset(config.episode_steps), inputs)[1])
+    inputs = np.int32(actions), np.uint32([bits, bits]).T
+    return jax.device_get(
+        jax.lax.scan(step, device.start(maze, inputs[1][0], config.episode_steps), inputs)[1]
+    )
 
 
 def test_a_door_starts_in_the_middle_and_bounces():

@@ -16,20 +16,20 @@ def test_it_is_blade_at_the_level_that_the_expected_error_gives():
     params = jax.tree.map(np.copy, state.params)
     head = params.explorer["predictor"]["expected_error"]
     head["expected_w"][:], head["expected_b"][:] = 0, 0.5
-    state = state.replace(explorer=state.explorer | {"typical_error": np.float32(0.5)})
+    state = state.replace(explorer=state.explorer.replace(typical_error=np.float32(0.5)))
     result = alone(learner.curiosity, params, state, batch)[1]
     fixed = alone(learner_and_state(tiny(kappa=4))[0].curiosity, params, state, batch)[1]
     assert_close((result.reward, result.losses), (fixed.reward, fixed.losses))
-    assert_close(result.state["typical_error"], fixed.losses["world_model_loss"] / 5)
+    assert_close(result.state.typical_error, fixed.losses["world_model_loss"] / 5)
 
 
 def test_the_expected_error_moves_towards_the_real_one_and_trains_nothing_else():
-    learner, state = learner_and_state(tiny(kappa_rule="adaptive"))
-    params = jax.tree.map(np.copy, state.params.explorer["predictor"]) | {"typical": {"error": 1.0}}
+    _, state = learner_and_state(tiny(kappa_rule="adaptive"))
+    params = jax.tree.map(np.copy, state.params.explorer["predictor"])
     params["expected_error"]["expected_w"][:], params["expected_error"]["expected_b"][:] = 1e-9, 0.5
 
     def trained(params, context, error):
-        return learner.explorer.reward_level(params, context, error)[1].sum()
+        return adaptive_kappa.expectation(params["expected_error"], context, error)[1].sum()
 
     inputs = np.ones((1, 7), np.float32), np.float32([2])
     by_params, by_context, by_error = jax.grad(trained, (0, 1, 2))(params, *inputs)

@@ -1,5 +1,7 @@
 """Disagreement and BYOL-Hindsight against their formulas."""
 
+import functools
+
 import jax
 import numpy as np
 import optax
@@ -46,7 +48,8 @@ def hindsight_case():
     context, target = (rng.normal(size=(1, 2, 4, size)).astype(np.float32) for size in (7, 8))
     target /= np.linalg.norm(target, axis=-1, keepdims=True)
     keys = jax.random.split(jax.random.PRNGKey(0), 4)
-    return learner.explorer.errors, state.params.explorer["predictor"], keys, context, target
+    errors = functools.partial(learner.explorer.errors, typical=None)
+    return errors, state.params.explorer["predictor"], keys, context, target
 
 
 def test_hindsight_rewards_reconstruction_plus_invariance():

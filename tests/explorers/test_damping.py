@@ -2,25 +2,30 @@ import jax
 import numpy as np
 import pytest
 
+from blade_tpu.api import TrainedRun
 from blade_tpu.explorers import controllable, damping
-from blade_tpu.runtime.trained import TrainedRun
 from tests import literal
 from tests.support import alone, assert_close, learner_and_state, random_batch, tiny, updated
 
+WHOLE = {"episodic_features": "latent", "episodic_power": 1, "episodic_exponent": 2}
+
 
 def test_damping_matches_its_formula_across_sequences_and_episodes():
-    config = tiny(method="byol_explore", episodic_memory=16, episodic_bandwidth=0.5)
+    config = tiny(method="byol_explore", episodic_memory=16, episodic_bandwidth=0.5, **WHOLE)
     learner, state = learner_and_state(config)
     undamped = learner_and_state(tiny(method="byol_explore"))[0]
-    target, earlier = state.explorer["method"], [[] for _ in range(config.batch_size)]
-    last = None
+    target, earlier = state.explorer.method, [[] for _ in range(config.batch_size)]
+    last = memory = None
     for seed, ends in enumerate([[(2, 0, True)], [(5, 1, False)], [(1, 2, True)]]):
         batch = random_batch(config, seed, ends=ends)
         if last is not None:
             batch.steps.observation[0], batch.steps.first[0] = last.observation[-1], last.first[-1]
         last = batch.steps
         latents = np.array(
-            [[literal.unit(literal.encode(target, o)) for o in row] for row in last.observation]
+            [
+                [literal.unit(literal.encode(target.encoder, o)) for o in row]
+                for row in last.observation
+            ]
         )
         pool = latents.reshape(-1, config.latent_size)
         bandwidth = 0.5 * np.mean([np.sum((a - b) ** 2) for a in pool for b in pool])
@@ -32,23 +37,23 @@ def test_damping_matches_its_formula_across_sequences_and_episodes():
             )
 
         raw = alone(undamped.curiosity, state.params, state.replace(explorer=target), batch)[1]
-        result = alone(learner.curiosity, state.params, state, batch)[1]
+        result = alone(learner.curiosity, state.params, state, batch, memory)[1]
         assert_close(result.reward, raw.reward / (1 + n) ** 2)
-        state = state.replace(explorer=result.state)
+        state, memory = state.replace(explorer=result.state), result.memory
 
 
 @pytest.mark.parametrize("lost_at", [2, 5, 6])  # Sequences meet at 6.
 def test_a_lost_life_ends_the_memory_where_it_ends_the_return(lost_at):
-    config = tiny(method="rnd", episodic_memory=16)
+    config = tiny(method="rnd", episodic_memory=16, **WHOLE)
     learner, state = learner_and_state(config)
     terminal = np.arange(13) == lost_at
-    rewards = []
+    rewards, memory = [], None
     for start in (0, 6):
         batch = random_batch(config, ends=())
         batch.steps.observation[:, 0] = 7  # It stands still, so n counts its steps.
         batch.steps.terminal[:, 0] = terminal[start : start + 7]
-        result = alone(learner.curiosity, state.params, state, batch)[1]
-        state = state.replace(explorer=result.state)
+        result = alone(learner.curiosity, state.params, state, batch, memory)[1]
+        state, memory = state.replace(explorer=result.state), result.memory
         rewards += [*result.reward[:, 0]]
     n = np.r_[1 : lost_at + 1, : 12 - lost_at]
     assert_close(np.array(rewards) / rewards[lost_at], 1 / (1 + n) ** 2, 1e-4)
@@ -76,12 +81,13 @@ def test_controllable_damping_measures_distance_after_the_projection(monkeypatch
     config = tiny(**settings, episodic_memory=16, episodic_bandwidth=0.5, episodic_exponent=3)
     learner, state = learner_and_state(config)
     undamped = learner_and_state(tiny(method="rnd"))[0]
-    fixed, batches = state.explorer["method"], [random_batch(config, x, ends=()) for x in (0, 1)]
+    fixed, batches = state.explorer.method, [random_batch(config, x, ends=()) for x in (0, 1)]
+    memory = None
     for batch in batches:
-        result = alone(learner.curiosity, state.params, state, batch)[1]
-        state = state.replace(explorer=result.state)
+        result = alone(learner.curiosity, state.params, state, batch, memory)[1]
+        state, memory = state.replace(explorer=result.state), result.memory
 
-    weights, variance = controllable.projection(state.explorer["regression"])
+    weights, variance = controllable.projection(state.explorer.regression)
     frames = np.r_[batches[0].steps.observation[:-1], batch.steps.observation]
     points = np.array([[literal.unit(literal.encode(fixed, o)) for o in row] for row in frames])
     points = points @ np.asarray(weights)

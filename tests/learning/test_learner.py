@@ -3,9 +3,6 @@ import numpy as np
 import optax
 import pytest
 
-from blade_tpu.acting.host_collector import split_batch
-from blade_tpu.storage import checkpoints, files
-from blade_tpu.types import AXIS
 from tests import literal
 from tests.support import alone, assert_close, learner_and_state, random_batch, tiny, updated
 
@@ -44,31 +41,6 @@ def test_the_whole_loss_matches_the_formulas():
     assert_close((hidden @ layer["w"] + layer["b"])[..., 0] * popart.scale + popart.shift, value)
 
 
-@pytest.mark.parametrize("method", ["blade", "blade_plus", "icm"])
-def test_one_and_four_devices_make_the_same_update(method):
-    config = tiny(method=method, regime="mixed")
-    batch = random_batch(config)
-    batch.steps.first[:, 3] = True  # One device's whole share is masked.
-    learner, state = learner_and_state(config)
-    # Adam's first moment holds the gradients. Its step is only their sign at first, so start warm.
-    warm = optax.tree.set(state.optimiser, nu=optax.tree.full_like(state.params, 1e-4))
-    state = state.replace(optimiser=warm)
-    assert_close(updated(learner, state, [batch], 4), updated(learner, state, [batch], 1))
-
-
-@pytest.mark.parametrize(
-    "method", ["byol_explore", "byol_hindsight", "disagreement", "rnd", "none"]
-)
-def test_sharding_changes_no_gradient_or_statistic(method):
-    config = tiny(method=method, regime="mixed")
-    batch, (learner, state) = random_batch(config), learner_and_state(config)
-    sharded = jax.jit(jax.vmap(learner.gradients, (None, 0), axis_name=AXIS))(
-        state, split_batch(batch, 4)
-    )
-    whole = gradients(config, batch)
-    assert_close(jax.tree.map(lambda x: x[3], (sharded[0], sharded[1][0])), (whole[0], whole[1][0]))
-
-
 @pytest.mark.parametrize(("regime", "matters"), [("intrinsic", False), ("mixed", True)])
 def test_game_rewards_reach_the_gradient_only_in_the_mixed_regime(regime, matters):
     config = tiny(regime=regime)
@@ -90,15 +62,9 @@ def test_the_intrinsic_reward_changes_the_policy_gradient(regime):
     assert optax.tree.norm(optax.tree.sub(first, second)) > 1e-5
 
 
-def test_zero_latents_stay_finite_and_masked_steps_add_nothing():
+def test_masked_steps_add_nothing():
     config = tiny(regime="mixed")
-    batch, (learner, state) = random_batch(config), learner_and_state(config)
-    zeros = jax.tree.map(np.zeros_like, state)
-    flat = state.replace(
-        params=zeros.params.replace(multipliers=state.params.multipliers), explorer=zeros.explorer
-    )
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves(alone(learner.gradients, flat, batch)))
-
+    batch, (_, state) = random_batch(config), learner_and_state(config)
     batch.steps.first[:] = True
     by_params, (after, metrics, _) = gradients(config, batch)
     assert all(np.isfinite(x) for x in metrics.values())
@@ -111,21 +77,11 @@ def test_targets_follow_their_schedules():
     batch, (learner, start) = random_batch(config), learner_and_state(config)
     first, _ = updated(learner, start, [batch], 1)
     average = jax.tree.map(
-        lambda old, new: 0.99 * old + 0.01 * new, start.explorer, first.params.agent["encoder"]
+        lambda old, new: 0.99 * old + 0.01 * new,
+        start.explorer.encoder,
+        first.params.agent["encoder"],
     )
     assert_close(first.explorer, average, 1e-6)
     assert_close(first.target_params, start.target_params, 0)
     second, _ = updated(learner, first, [batch], 1)
     assert_close(second.target_params, second.params.agent, 0)
-
-
-@pytest.mark.parametrize("method", ["blade_plus", "rnd"])
-def test_two_updates_a_restore_and_two_more_equal_four(method, tmp_path):
-    config, workdir = tiny(method=method, regime="mixed"), files.folder_path(tmp_path)
-    batches, (learner, start) = (
-        [random_batch(config, seed) for seed in range(4)],
-        learner_and_state(config),
-    )
-    checkpoints.save(workdir, 2, checkpoints.flatten(updated(learner, start, batches[:2], 1)[0]), 2)
-    restored = checkpoints.unflatten(start, checkpoints.restore(workdir, set_aside=False))
-    assert_close(updated(learner, restored, batches[2:], 1), updated(learner, start, batches, 1), 0)

@@ -4,7 +4,7 @@ import pytest
 
 from blade_tpu.learning import vmpo
 from tests import literal
-from tests.support import alone, assert_close, random_batch, tiny
+from tests.support import SPEC, alone, assert_close, random_batch, tiny
 
 CONFIG = tiny()
 BATCH = random_batch(CONFIG)
@@ -14,7 +14,8 @@ ADVANTAGE = np.random.default_rng(2).normal(size=BATCH.action.shape).astype(np.f
 
 def losses_and_jacobian(*arguments):
     def losses(multipliers, logits, advantage):
-        return vmpo.losses(CONFIG, multipliers, logits, advantage, BATCH)[0]
+        terms = SPEC.actions.terms(logits, BATCH.logits, BATCH.action)
+        return vmpo.losses(CONFIG, multipliers, terms, advantage, BATCH.valid)[0]
 
     return losses(*arguments), jax.jacrev(losses, (0, 1, 2))(*arguments)
 

@@ -9,9 +9,11 @@ import pytest
 from blade_tpu.config import Config
 from blade_tpu.explorers import world_model
 from blade_tpu.networks import dense, kernels
+from blade_tpu.networks.backend import Backend
+from blade_tpu.networks.encoder import Encoder
 from blade_tpu.networks.gru import GRU
-from blade_tpu.networks.torsos import Encoder
-from blade_tpu.runtime import setup
+from blade_tpu.spaces import Discrete
+from blade_tpu.training import assembly
 from blade_tpu.types import EnvSpec
 from tests.support import SPEC, alone, assert_close, learner_and_state, random_batch, tiny
 
@@ -72,10 +74,13 @@ def test_matmul_has_the_plain_gradient():
 
 @pytest.mark.parametrize("torso", ["resnet", "nature"])
 def test_encoders_agree_across_back_ends_and_keep_frames_apart(torso):
-    config, spec = tiny(env="Pong", torso=torso, precision="float32"), EnvSpec((36, 40, 1), 3)
+    config, spec = (
+        tiny(env="Pong", torso=torso, precision="float32"),
+        EnvSpec((36, 40, 1), Discrete(3)),
+    )
     params = learner_and_state(config, spec)[1].params.agent["encoder"]
     frames = RNG.integers(0, 256, (3, 3, 36, 40, 1), np.uint8)
-    cpu, plain = (Encoder(config, spec, platform).apply for platform in ("cpu", "tpu"))
+    cpu, plain = (Encoder(config, spec, Backend.of(config, x)).apply for x in ("cpu", "tpu"))
     pair = (functools.partial(apply, observations=frames) for apply in (cpu, plain))
     assert_same_function(*pair, params, tolerance=2e-4)
     assert_close(
@@ -87,7 +92,7 @@ def test_the_chunked_world_model_has_the_plain_gradients(monkeypatch):
     monkeypatch.setattr(world_model, "_CHUNK_ACTIVATIONS", 400)  # Two chunks of two sequences.
     config = tiny(precision="float32")
     state, batch = learner_and_state(config)[1], random_batch(config)
-    cpu, plain = (setup.build_learner(config, name, SPEC) for name in ("cpu", "tpu"))
+    cpu, plain = (assembly.build_learner(config, name, SPEC) for name in ("cpu", "tpu"))
     assert_close(alone(cpu.gradients, state, batch), alone(plain.gradients, state, batch))
 
 
@@ -126,7 +131,7 @@ def test_the_gru_is_haikus():
 
 
 def test_atari_defaults_have_the_papers_sizes():
-    learner = setup.build_learner(Config(env="MontezumaRevenge"), "cpu")
+    learner = assembly.build_learner(Config(env="MontezumaRevenge"), "cpu")
     params = jax.eval_shape(learner.init, jax.random.PRNGKey(0)).params
 
     def shapes(tree, name):

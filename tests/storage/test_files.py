@@ -5,7 +5,7 @@ import json
 import pytest
 
 from blade_tpu.errors import InputError
-from blade_tpu.storage import files, metrics, progress, run_folder
+from blade_tpu.storage import files, metrics, progress
 
 ROWS = [{"learner_steps": n, "frames": n, "seconds": n} for n in (1, 2, 3)]
 
@@ -61,4 +61,4 @@ def test_a_damaged_row_is_named(disk, line):
 )
 def test_damaged_progress_claims_nothing_but_is_not_a_fresh_start(disk, text):
     (disk / progress.PROGRESS).write_text(text)
-    assert run_folder.read_progress(disk) == {"frames": 0}
+    assert progress.read(disk) == {"frames": 0}

@@ -10,7 +10,7 @@ import pytest
 
 import blade_tpu
 from blade_tpu.cli import main
-from blade_tpu.storage import checkpoints, files, metrics, run_folder
+from blade_tpu.storage import checkpoints, files, metrics, progress
 from tests.support import (
     TINY,
     as_flags,
@@ -81,7 +81,7 @@ def test_a_run_that_died_before_its_first_checkpoint_starts_again(folder, monkey
         patch.setattr(checkpoints, "save", lambda *_: 1 / 0)
         assert train(folder, 3) == 1
     assert steps(folder) == [3]
-    assert run_folder.read_progress(folder) is checkpoints.restore(folder, set_aside=False) is None
+    assert progress.read(folder) is checkpoints.restore(folder, set_aside=False) is None
     assert train(folder, 2) == 0
     assert steps(folder) == [2]
 

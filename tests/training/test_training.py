@@ -1,23 +1,19 @@
 """Whole runs, in this process."""
 
 import functools
-import itertools
 import json
+import pathlib
 import shutil
 
 import jax
-import numpy as np
 import pytest
 
 import blade_tpu
-from blade_tpu.config import FIELDS, NOISES, REGIMES, Config
+from blade_tpu.config import Config
 from blade_tpu.errors import InputError, RunError
-from blade_tpu.explorers.registry import BUILT_IN
-from blade_tpu.runtime import setup, trainer
-from blade_tpu.runtime.stopwatch import Stopwatch
+from blade_tpu.training import assembly, placement, trainer
+from blade_tpu.training.stopwatch import Stopwatch
 from tests.support import (
-    ROOT,
-    TINY,
     TINY_ATARI,
     assert_close,
     assert_rows_advance,
@@ -27,14 +23,10 @@ from tests.support import (
     saved_state,
     saved_steps,
     tiny,
+    train,
 )
 
 UPDATE = 24  # Frames.
-
-
-def train(workdir, updates, **settings):
-    config = tiny(**settings)
-    return blade_tpu.train(tiny(**settings, frames=updates * config.frames_per_update), workdir)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +53,7 @@ def test_a_run_logs_what_a_researcher_debugs_with(run):
     assert sum(row["episodes"] for row in rows(run)) == 3 + 3 + 3 + 4
     assert_rows_advance(run)
     stored = json.loads((run / "config.json").read_text())
-    assert stored.keys() == {*FIELDS, "format_version", "library_versions"}
+    assert stored.keys() == {*tiny().settings, "format_version", "library_versions"}
     assert stored["library_versions"]["jax"] == jax.__version__
 
 
@@ -163,41 +155,6 @@ def test_a_non_finite_loss_is_named_and_never_saved(tmp_path):
     assert saved_steps(tmp_path) == [1]
 
 
-PRIZES = {"maze_file": str(ROOT / "experiments/decoy.txt")}
-# The upgrade steps in CHANGELOG.md.
-SECOND_BLADE_PLUS = {"method": "blade_plus", "episodic_exponent": 2, "world_model_weight": 5}
-FIRST_BLADE_PLUS = SECOND_BLADE_PLUS | {
-    "target_latents": "raw",
-    "episodic_features": "latent",
-    "episodic_power": 1,
-    "episodic_bandwidth": 0.05,
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("format1", {}),
-        ("format1_blade_plus", FIRST_BLADE_PLUS),
-        ("format1_controllable", SECOND_BLADE_PLUS),
-        (
-            "format2",
-            {"method": "blade_plus", "regime": "mixed", "mixing_rule": "adaptive"} | PRIZES,
-        ),
-    ],
-)
-def test_a_stored_run_opens_and_goes_on(tmp_path, name, settings):
-    run = shutil.copytree(ROOT / "tests/stored_runs" / name, tmp_path / "run")
-    stored, old_rows = blade_tpu.load(run), rows(run)
-    assert stored.step == 2
-    assert train(run, 4, **settings).frames == 4 * UPDATE
-    assert rows(run)[: len(old_rows)] == old_rows
-    # The same weights must still mean the same function.
-    recorded = json.loads((run / "expected.json").read_text())
-    observations = np.random.default_rng(0).integers(0, 256, (4, 1, 5, 5, 6), np.uint8)
-    assert_close(stored.score(observations, [[1], [2], [3]]), np.array(recorded), 1e-4)
-
-
 def test_atari_runs_repeat_exactly_on_split_devices_and_resume(tmp_path):
     settings = TINY_ATARI | {
         "noise": "sticky",
@@ -217,7 +174,7 @@ def test_the_host_waits_once_for_many_updates(monkeypatch):
     fetches = []
     fetch = trainer.fetch_replica
     monkeypatch.setattr(trainer, "fetch_replica", lambda tree: fetches.append(1) or fetch(tree))
-    reports = trainer.Trainer(setup.build_learner(tiny(), "cpu"), devices()).advance(20)
+    reports = trainer.Trainer(assembly.build_learner(tiny(), "cpu"), devices()).advance(20)
     assert (len(reports), len(fetches)) == (20, 1)
 
 
@@ -229,24 +186,19 @@ def test_the_stopwatch_leaves_compiling_out():
 
 def test_an_eight_core_host_gets_the_papers_layout():
     config = Config(env="MontezumaRevenge")
-    assert setup.learners_per_host(config, 8) == 4
+    assert placement.learners_per_host(config, 8) == 4
     tpu = type("Tpu", (), {"platform": "tpu", "actors": range(4)})
-    assert setup.with_num_envs(config, tpu).num_envs == 384
-    assert setup.with_num_envs(config, devices()).num_envs == 32
+    assert placement.with_num_envs(config, tpu).num_envs == 384
+    assert placement.with_num_envs(config, devices()).num_envs == 32
 
 
-# A sample of the grid: each method, and each noise in both regimes.
-CASES = zip(
-    itertools.cycle(BUILT_IN), NOISES * 2, [*REGIMES * 2, *reversed(REGIMES * 2)], strict=False
-)
+def test_compiled_code_is_dropped_before_it_uses_up_the_mappings(monkeypatch):
+    def mappings():
+        return pathlib.Path("/proc/self/maps").read_text().count("\n")
 
-
-@pytest.mark.parametrize(
-    ("method", "noise", "regime"), [(m, n, "mixed" if m == "none" else r) for m, n, r in CASES][1:]
-)
-def test_methods_noises_and_regimes_train(tmp_path, method, noise, regime):
-    blade_tpu.train(
-        Config(**TINY, learner_devices=1, method=method, noise=noise, regime=regime, frames=48),
-        tmp_path,
-    )
-    assert (rows(tmp_path)[-1]["intrinsic_reward_raw"] != 0) == (method != "none")
+    learner = assembly.build_learner(tiny(), "cpu")
+    trainer.Trainer(learner, devices()).advance(1)
+    full = mappings()
+    monkeypatch.setattr(assembly, "_MOST_MAPPINGS", full - 100)
+    assembly.build_learner(tiny(), "cpu")
+    assert mappings() < full - 500

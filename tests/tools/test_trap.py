@@ -4,15 +4,13 @@ import math
 import numpy as np
 import pytest
 
-from blade_tpu.acting.script import ScriptedActor
 from blade_tpu.acting.seeds import Purpose
 from blade_tpu.cli import main
-from blade_tpu.envs import catalog
-from blade_tpu.networks.agent import Agent
-from blade_tpu.runtime import trap
+from blade_tpu.tools import trap
+from blade_tpu.training import assembly
 from tests.support import TINY, TINY_ATARI, as_flags, tiny
 
-# Its reward is the share of pixels that changed, so the right verdict is known.
+# The right verdicts are known: one pays for pixels that change, and one 7 to 1 for a new picture.
 PLUGIN = """
 import blade_tpu
 from blade_tpu.explorers.none import NoCuriosity
@@ -22,7 +20,14 @@ class Flicker(NoCuriosity):
         frames = batch.steps.observation
         return blade_tpu.Curiosity((frames[1:] != frames[:-1]).mean((2, 3, 4)), {}, state)
 
+class Rooms(NoCuriosity):
+    def loss_and_reward(self, params, state, keys, batch, features):
+        frames = batch.steps.observation
+        elsewhere = (frames[1:] != frames[0]).mean((2, 3, 4)) > 0.15
+        return blade_tpu.Curiosity(1.0 + 6 * elsewhere, {}, state)
+
 blade_tpu.register("flicker", Flicker)
+blade_tpu.register("rooms", Rooms)
 """
 
 
@@ -35,12 +40,12 @@ def test_a_ratio_has_the_jackknifes_error_and_none_for_a_negative_reward():
 
 def scripted(noise, route=(), **settings):
     config = tiny(**TINY_ATARI, noise=noise, max_noops=1, episode_steps=1000, **settings)
-    return ScriptedActor(Agent(config, catalog.spec(config), "cpu"), 2, Purpose.TRAINING, route)
+    return trap.scripted(assembly.build_learner(config, "cpu").agent, 2, Purpose.TRAINING, route)
 
 
 def test_scripted_sequences_join_up_and_noise_changes_only_the_pixels():
-    clean, actor = scripted("none").unroll(40), scripted("actionable")
-    first, second = actor.unroll(20), actor.unroll(20)
+    clean, actor = scripted("none").unroll(None, 40), scripted("actionable")
+    first, second = actor.unroll(None, 20), actor.unroll(None, 20)
     np.testing.assert_array_equal(first.steps.observation[-1], second.steps.observation[0])
     np.testing.assert_array_equal(np.r_[first.action, second.action], clean.action)
     noise = np.r_[first.steps.observation, second.steps.observation[1:]] - clean.steps.observation
@@ -51,8 +56,8 @@ def test_scripted_sequences_join_up_and_noise_changes_only_the_pixels():
 
 def test_a_route_is_executed_even_when_every_other_action_sticks():
     route = [3] * 4 + [4] * 4
-    sticky = scripted("sticky", route, sticky_probability=1).unroll(12)
-    held = scripted("none", route + [4] * 4).unroll(12)
+    sticky = scripted("sticky", route, sticky_probability=1).unroll(None, 12)
+    held = scripted("none", route + [4] * 4).unroll(None, 12)
     assert (sticky.action != held.action).any()
     np.testing.assert_array_equal(sticky.steps.observation, held.steps.observation)
 
@@ -63,13 +68,15 @@ def test_the_command_catches_a_reward_that_favours_noise(tmp_path, capsys, monke
     (tmp_path / "flicker.py").write_text(PLUGIN)
     settings = TINY | TINY_ATARI | {"episode_steps": 500, "frames": 96, "learner_devices": 2}
     settings |= {"plugin": tmp_path / "flicker.py", "out": tmp_path / "trap.json"}
-    grid = ["--methods=flicker,blade_plus", "--noises=none,actionable"]
+    grid = ["--methods=flicker,rooms,blade_plus", "--noises=none,actionable"]
     assert main.run(["trap", *as_flags(settings), *grid]) == 0
     rows = {(x["method"], x["noise"]): x for x in json.loads(settings["out"].read_text())}
     assert rows["flicker", "none"]["noop"] < 2
     assert rows["flicker", "actionable"]["noop"] > 20
-    assert all(row["unseen_room"] > 0 < row["unseen_room_error"] for row in rows.values())
-    assert len(capsys.readouterr().out.splitlines()) == 1 + len(rows) == 5
+    assert rows["rooms", "none"]["unseen_room"] == pytest.approx(7, 0.02)
+    assert rows["rooms", "none"]["noop"] == pytest.approx(1, 0.02)
+    assert rows["blade_plus", "none"]["unseen_room_error"] > 0
+    assert len(capsys.readouterr().out.splitlines()) == 1 + len(rows) == 7
 
 
 @pytest.mark.parametrize(

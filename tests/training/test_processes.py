@@ -1,6 +1,7 @@
 """Real processes: signals, kills, crashes, full disks and several hosts."""
 
 import functools
+import os
 import random
 import resource
 import signal
@@ -62,13 +63,15 @@ def test_kills_at_random_moments_lose_nothing(start, tmp_path):
     assert len(list(workdir.glob("checkpoints/*"))) == 3
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_and_exits_and_a_second_process_is_refused(start, tmp_path, number, capsys):
     process = start(tmp_path, log_seconds=0.1)
     wait_until(lambda: rows(tmp_path), process)
     assert main.run(train_arguments(tmp_path)) == 2
     assert "another process" in capsys.readouterr().err
     process.send_signal(number)
+    time.sleep(0.01)
+    process.send_signal(number)  # As `timeout` does.
     status, output = finish(process, timeout=15)
     assert status == 128 + number
     assert "frames/s" in output
@@ -77,7 +80,7 @@ def test_a_signal_saves_and_exits_and_a_second_process_is_refused(start, tmp_pat
 
 
 FAULTS = """
-import pathlib, time, gymnasium, jax, blade_tpu
+import ctypes, pathlib, time, gymnasium, jax, blade_tpu
 from gymnasium.envs.classic_control import CartPoleEnv
 from blade_tpu.explorers.none import NoCuriosity
 
@@ -91,12 +94,25 @@ class Brittle(CartPoleEnv):
         self.count += 1
         return super().step(action) if self.count < 40 else crash()
 
+class Stuck(CartPoleEnv):
+    def step(self, action):
+        pathlib.Path(__file__).with_name("stuck").touch()
+        lock, libc = ctypes.create_string_buffer(64), ctypes.PyDLL(None)
+        for _ in range(2):  # A deadlock in native code that holds the interpreter's lock.
+            libc.pthread_mutex_lock(lock)
+
+class Spoilt(CartPoleEnv):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float("nan"), *rest
+
 class Broken(NoCuriosity):
     def next_state(self, state, encoder_params):
         jax.debug.callback(crash)
         return state
 
-gymnasium.register("Brittle-v0", Brittle)
+for env in Brittle, Stuck, Spoilt:
+    gymnasium.register(f"{env.__name__}-v0", env)
 blade_tpu.register("broken", Broken)
 """
 
@@ -112,6 +128,62 @@ def test_an_error_in_an_actor_or_the_learner_ends_the_process(start, tmp_path, e
     assert status == 1
     assert "the original error" in output
     assert time.time() - float((tmp_path / "crashed").read_text()) < 10
+
+
+def test_a_second_signal_ends_a_process_that_hangs(start, tmp_path):
+    (tmp_path / "faults.py").write_text(FAULTS)
+    process = start(tmp_path / "run", plugin=tmp_path / "faults.py", env="gym:Stuck-v0")
+    wait_until((tmp_path / "stuck").exists, process)
+    process.terminate()
+    time.sleep(1)
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    assert finish(process, timeout=5)[0] == -signal.SIGKILL
+
+
+def test_a_nan_from_the_environment_is_blamed_on_it(start, tmp_path):
+    (tmp_path / "faults.py").write_text(FAULTS)
+    process = start(tmp_path / "run", plugin=tmp_path / "faults.py", env="gym:Spoilt-v0")
+    status, output = finish(process)
+    assert (status, "learning_rate" in output) == (1, False)
+    assert "The environment gave a reward that is NaN" in output
+
+
+def test_a_closed_pipe_and_a_hang_up_under_nohup_do_not_end_the_run(tmp_path):
+    arguments = train_arguments(tmp_path, frames=10**9, log_seconds=0.05)
+    process = start_blade(
+        arguments, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    )
+    process.stdout.readline()
+    process.stdout.close()
+    try:
+        process.send_signal(signal.SIGHUP)
+        wait_until(lambda: len(rows(tmp_path)) > 5, process)
+    finally:
+        process.terminate()
+    assert process.wait(15) == 143
+    assert saved_steps(tmp_path)
+
+
+def test_ctrl_c_in_a_sweep_saves_its_runs(tmp_path):
+    arguments = ["sweep", *train_arguments(tmp_path, frames=10**9, log_seconds=0.05)[1:]]
+    process = start_blade(arguments, start_new_session=True)
+    run = tmp_path / "blade-none-intrinsic-seed0"
+    try:
+        wait_until(lambda: rows(run), process)
+    finally:
+        os.killpg(process.pid, signal.SIGINT)
+    assert finish(process, timeout=15)[0] == 130
+    assert saved_steps(run) == [rows(run)[-1]["learner_steps"]]
+
+
+def test_wide_latents_on_two_devices_and_one_core_do_not_deadlock(tmp_path):
+    wide = {"method": "blade_plus", "latent_size": 128, "learner_devices": 2, "frames": 5 * UPDATE}
+    core = {min(os.sched_getaffinity(0))}
+    process = start_blade(
+        train_arguments(tmp_path, **wide), preexec_fn=lambda: os.sched_setaffinity(0, core)
+    )
+    assert finish(process)[0] == 0
 
 
 def test_a_disk_that_takes_no_more_gives_a_clear_error_and_keeps_old_checkpoints(start, tmp_path):
