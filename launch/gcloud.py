@@ -4,11 +4,12 @@ import dataclasses
 import shlex
 import subprocess
 import time
+from collections.abc import Callable
 
 from blade_tpu.errors import InputError, RunError
 
 _SSH_FAILED = 255
-_SSH_ATTEMPTS = 3
+_ATTEMPTS = 3
 _TIMEOUT_SECONDS = 3600
 
 
@@ -28,6 +29,7 @@ class Gcloud:
     name: str
     dry_run: bool
     poll_seconds: float
+    wait_seconds: float
 
     def call(self, *arguments: str) -> str:
         command = [
@@ -44,6 +46,7 @@ class Gcloud:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
+                errors="replace",
                 timeout=_TIMEOUT_SECONDS,
             )
         except FileNotFoundError:
@@ -62,11 +65,18 @@ class Gcloud:
     def ssh(self, script: str, worker: int | str = "all") -> str:
         """A broken connection runs `script` again, so it must be safe to repeat."""
         arguments = ("tpu-vm", "ssh", self.name, f"--worker={worker}", f"--command={script}")
-        for _ in range(_SSH_ATTEMPTS - 1):
+        return self._repeated(arguments, lambda status: status == _SSH_FAILED)
+
+    def scp(self, source: str, target: str, worker: int) -> None:
+        """One worker at a time, because gcloud needs an ssh-agent to copy to several."""
+        self._repeated(("tpu-vm", "scp", source, target, f"--worker={worker}"), lambda _: True)
+
+    def _repeated(self, arguments: tuple[str, ...], may_pass: Callable[[int], bool]) -> str:
+        for _ in range(_ATTEMPTS - 1):
             try:
                 return self.tpus(*arguments)
             except GcloudError as error:
-                if error.status != _SSH_FAILED:
+                if not may_pass(error.status):
                     raise
             self.pause()
         return self.tpus(*arguments)

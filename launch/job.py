@@ -8,7 +8,6 @@ import tarfile
 import time
 from collections.abc import Sequence
 
-from blade_tpu import typed_files
 from blade_tpu.cli import flags, sweep, train
 from blade_tpu.config import Config
 from blade_tpu.errors import InputError
@@ -98,33 +97,13 @@ def checked(command: Sequence[str], machine: Hardware) -> Job:
     return Job([command[0], *arguments], values["workdir"], inputs)
 
 
-def requirements(path: pathlib.Path, jax_version: str | None) -> list[str]:
-    """The file's lines with its includes. `jax[...]` brings a jaxlib of its own version."""
-
-    def read(path: pathlib.Path) -> list[str]:
-        lines = [line.strip() for _, line in typed_files.read_lines(path, "--requirements")]
-        return [
-            part
-            for line in lines
-            for part in (read(path.parent / line[3:].strip()) if line.startswith("-r ") else [line])
-        ]
-
-    lines = [line for line in read(path) if not line.startswith("#")]
-    with_extra = next((line for line in lines if line.startswith("jax[")), None)
-    if with_extra is None:
-        if jax_version:
-            raise InputError(f"--jax_version needs a line such as jax[tpu] in {path}.")
-        return lines
-    jax = f"{with_extra.split(']')[0]}]=={jax_version}" if jax_version else with_extra
-    return [jax, *(line for line in lines if not re.match(r"jax(lib)?\b(?![-_])", line))]
-
-
 def archive(job: Job, packages: Sequence[str]) -> bytes:
     """Only the code and the job's own files, so that no stray credential is uploaded."""
     code = [
         *ROOT.glob("blade_tpu/**/*.py"),
         *ROOT.glob("blade_tpu/envs/mazes/*.txt"),
         ROOT / "launch/worker.py",
+        ROOT / "launch/check.py",
     ]
     paths = {str(path.relative_to(ROOT)): path for path in code} | job.inputs
     contents = {name: path.read_bytes() for name, path in paths.items()}

@@ -3,9 +3,9 @@
 import json
 import pathlib
 import shlex
-import shutil
 import tempfile
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from blade_tpu.log import log
@@ -29,20 +29,29 @@ def statuses(gcloud: Gcloud) -> list[dict[str, Any]]:
     return [json.loads(status) for _, mark, status in marked if mark]
 
 
-def install(gcloud: Gcloud, archive: bytes, python: str) -> None:
+def folders_in(found: list[dict[str, Any]]) -> frozenset[str]:
+    """The work folders that hold something, as the workers' statuses list them."""
+    return frozenset(folder for status in found for folder in status.get("folders", []))
+
+
+def install(gcloud: Gcloud, archive: bytes, python: str, hosts: int) -> None:
     log.info("Copying the code and installing its packages.")
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder, _ARCHIVE)
         path.write_bytes(archive)
-        gcloud.tpus("tpu-vm", "scp", str(path), f"{gcloud.name}:{_ARCHIVE}", "--worker=all")
+        for host in range(hosts):
+            gcloud.scp(str(path), f"{gcloud.name}:{_ARCHIVE}", host)
     unpack = (
         f"rm -rf {worker.CODE} && mkdir -p {worker.CODE} && tar -xzf {_ARCHIVE} -C {worker.CODE}"
     )
     gcloud.ssh(f"{unpack} && {_verb('setup', python)}")
 
 
-def start(gcloud: Gcloud, job: Job, machine: Hardware, coordinator: str | None) -> None:
+def check(gcloud: Gcloud, job: Job, machine: Hardware) -> None:
     gcloud.ssh(_verb("check", machine.platform, str(machine.cores_per_host), job.workdir))
+
+
+def start(gcloud: Gcloud, job: Job, machine: Hardware, coordinator: str | None) -> None:
     command = ["start", uuid.uuid4().hex, job.workdir, *job.arguments]
     if not coordinator:  # A TPU pod's hosts find each other.
         gcloud.ssh(_verb(*command))
@@ -55,26 +64,10 @@ def stop(gcloud: Gcloud) -> None:
     gcloud.ssh(f"if test -f {_SCRIPT}; then {_verb('stop')}; fi")
 
 
-def logs(gcloud: Gcloud, which: int | str, lines: int) -> str:
-    return gcloud.ssh(f"tail -n {lines} {worker.LOG}", which)
-
-
-def fetch(gcloud: Gcloud, workdir: str, is_shared: bool, out: pathlib.Path) -> None:
-    """Copies the contents of `workdir` into `out`."""
-    if workdir.startswith("gs://"):
-        if not gcloud.dry_run:
-            out.mkdir(parents=True, exist_ok=True)
-        gcloud.call("storage", "rsync", "--recursive", workdir, str(out))
-    elif is_shared and not gcloud.dry_run:
-        shutil.copytree(workdir, out, dirs_exist_ok=True)
-    elif not is_shared:
-        # Through an archive, because scp would let the remote shell parse the folder's name.
-        packed = worker.BASE / "results.tar"
-        folder = shlex.quote(workdir.removeprefix("~/"))
-        gcloud.ssh(f"tar -cf {packed} -C {folder} . || test $? = 1", 0)  # 1: a file grew meanwhile.
-        with tempfile.TemporaryDirectory() as scratch:
-            local = pathlib.Path(scratch, packed.name)
-            gcloud.tpus("tpu-vm", "scp", f"{gcloud.name}:{packed}", str(local), "--worker=0")
-            if not gcloud.dry_run:
-                shutil.unpack_archive(local, out, filter="data")
-    log.info("The results are in %s.", out)
+def logs(gcloud: Gcloud, workers: Iterable[int], lines: int = 50) -> str:
+    """The end of each log. Only process 0 reports progress, and it may be on any worker."""
+    script = f"if test -f {worker.LOG}; then tail -n {lines} {worker.LOG}; fi"
+    tails = {index: gcloud.ssh(script, index) for index in workers}
+    # The longest comes last, so that the progress stays on the screen.
+    in_order = sorted(tails, key=lambda index: len(tails[index]))
+    return "".join(f"==> worker {index} <==\n{tails[index]}" for index in in_order)

@@ -4,7 +4,6 @@ import contextlib
 import pathlib
 import re
 import shlex
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,9 +13,11 @@ from blade_tpu.cli.flags import Option
 from blade_tpu.cli.main import exit_status, show_messages
 from blade_tpu.errors import InputError, RunError, suggestion
 from blade_tpu.log import log
+from launch import interrupts, packages, remote, results, states, vm
 from launch import job as jobs
-from launch import remote, vm
-from launch.gcloud import Gcloud
+from launch.gcloud import Gcloud, GcloudError
+from launch.release import release
+from launch.states import Phase
 from launch.supervisor import Launch
 
 Values = dict[str, Any]
@@ -31,6 +32,12 @@ def _matching(pattern: str, wording: str) -> Callable[[str], str]:
     return parse
 
 
+def _seconds(text: str) -> float:
+    if not 0 <= flags.number(text) <= 1e7:
+        raise ValueError("from 0 to 1e7")
+    return flags.number(text)
+
+
 _NAME = _matching(
     r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?",
     "lower-case letters, digits and hyphens, starting with a letter",
@@ -42,7 +49,8 @@ _COMMON = [
     Option("project", "Its project. By default, gcloud's."),
     Option("dry_run", "Print every gcloud command, and call none.", bool),
     Option("gcloud", "The gcloud program.", default="gcloud"),
-    Option("poll_seconds", "Time between looks at the VM.", flags.number, 30),
+    Option("poll_seconds", "Time between looks at the VM.", _seconds, 30),
+    Option("wait_seconds", "How long to wait for the VM, or for gcloud.", _seconds, 21_600),
 ]
 _RESULTS = [
     Option("out", "Where fetched results go. By default, runs/NAME.", pathlib.Path),
@@ -54,12 +62,21 @@ _RUN = [
     Option("type", "v2-8, v3-8, a pod such as v3-32, or another with --runtime.", default="v3-8"),
     Option("spot", "Ask for a cheaper VM that can be pre-empted.", bool),
     Option("queued", "Wait in the queue for capacity.", bool),
-    Option("watch", "Follow the job, and resume it on a new VM after a pre-emption.", bool),
-    Option("retries", "How often --watch tries again.", flags.whole_number, 20),
     Option(
-        "delete_when_done", "Watch, fetch the results when the job ends, then delete the VM.", bool
+        "watch",
+        "Follow the job, and resume it after a pre-emption. --nowatch returns once it runs, and "
+        "leaves deleting the VM to you.",
+        bool,
+        True,
     ),
-    Option("wait_seconds", "How long to wait for a VM to be ready.", flags.number, 21_600),
+    Option("retries", "How often the watch tries again.", flags.whole_number, 20),
+    Option(
+        "delete_when_done",
+        "However this command ends, save and fetch the results, and delete the VM. "
+        "--nodelete_when_done keeps it.",
+        bool,
+        True,
+    ),
     Option(
         "jax_version",
         "By default, the one in --requirements.",
@@ -73,7 +90,7 @@ _RUN = [
     Option(
         "platform", "The platform that JAX must find.", _matching("tpu|cpu", "tpu or cpu"), "tpu"
     ),
-    Option("python", "The Python that uv provides on the workers.", default="3.11"),
+    Option("python", "The Python that uv provides on the workers.", default=packages.PYTHON),
     Option(
         "requirements",
         "What the workers install. By default, launch/requirements-tpu.txt.",
@@ -100,7 +117,7 @@ def _reminding(gcloud: Gcloud) -> Iterator[None]:
         yield
     finally:
         try:
-            is_left = gcloud.dry_run or vm.look(gcloud, queued=True)[0] is not vm.Phase.ABSENT
+            is_left = gcloud.dry_run or states.look(gcloud).phase is not Phase.ABSENT
         except InputError:
             is_left = False
         except RunError:
@@ -110,13 +127,21 @@ def _reminding(gcloud: Gcloud) -> Iterator[None]:
 
 
 def _require_ready(gcloud: Gcloud) -> None:
-    phase, state = vm.look(gcloud, queued=True)
-    if phase is not vm.Phase.READY and not gcloud.dry_run:
-        raise RunError(f"{gcloud.name} is {state}.")
+    seen = states.look(gcloud)
+    if seen.phase is not Phase.READY and not gcloud.dry_run:
+        raise RunError(f"{gcloud.name} is {seen}.")
 
 
-def run(gcloud: Gcloud, values: Values) -> int:
-    """Creates the VM, sets it up and starts the job that follows --, such as -- train ..."""
+def _require_bucket(gcloud: Gcloud, bucket: str) -> None:
+    try:
+        gcloud.call("storage", "buckets", "describe", bucket, "--format=value(name)")
+    except GcloudError as error:
+        if "storage.buckets.get" not in error.output:  # A role for objects alone is enough.
+            raise
+
+
+def _checked_launch(gcloud: Gcloud, values: Values) -> Launch:
+    """Refuses whatever can be refused before a VM is billed."""
     machine = jobs.hardware(
         *(values[x] for x in ("type", "runtime", "hosts", "cores_per_host", "platform"))
     )
@@ -130,73 +155,87 @@ def run(gcloud: Gcloud, values: Values) -> int:
         raise InputError(
             "--workdir must be a gs:// URL: pods share no disk, and a spot VM loses its own."
         )
-    packages = jobs.requirements(
-        values["requirements"] or jobs.ROOT / "launch/requirements-tpu.txt", values["jax_version"]
-    )
-    request = vm.Request(
-        values["type"],
-        machine.runtime,
-        bool(values["spot"]),
-        bool(values["queued"]),
-        values["wait_seconds"],
-    )
-    launch = Launch(
-        gcloud,
-        request,
-        machine,
-        job,
-        jobs.archive(job, packages),
-        values["python"],
-        values["coordinator"],
-    )
+    if values["shared_folder"] and not (bucket or job.workdir.startswith("/")):
+        raise InputError("--shared_folder needs a --workdir that starts with /.")
+    lines = packages.checked(values["requirements"], values["jax_version"], values["python"])
     if bucket:
-        gcloud.call("storage", "buckets", "describe", bucket[1], "--format=value(name)")
+        _require_bucket(gcloud, bucket[1])
+    request = vm.Request(
+        values["type"], machine.runtime, bool(values["spot"]), bool(values["queued"])
+    )
+    archive = jobs.archive(job, lines)
+    return Launch(gcloud, request, machine, job, archive, values["python"], values["coordinator"])
+
+
+def run(gcloud: Gcloud, values: Values) -> int:
+    """Runs the job that follows --, such as -- train ..., on a VM that it creates and deletes."""
+    watch, deletes = values["watch"], values["delete_when_done"]
+    if deletes:
+        results.require_writable(_out(values))
+    launch = _checked_launch(gcloud, values)
+
+    def clean_up() -> bool:
+        out = _out(values) if values["out"] else results.unused_folder(_out(values))
+        return not deletes or release(launch, values["shared_folder"], out)
+
     with _reminding(gcloud):
-        state = launch.run(values["watch"] or values["delete_when_done"], values["retries"])
-        if values["delete_when_done"]:
-            remote.fetch(gcloud, job.workdir, values["shared_folder"], _out(values))
-            delete(gcloud, values)
+        try:
+            try:
+                state = launch.run(watch, values["retries"])
+            except Exception:
+                clean_up()
+                raise
+            is_clean = not watch or clean_up()
+        except KeyboardInterrupt:  # Also one that cuts the cleaning up short.
+            if deletes:
+                log.info("Saving, then deleting %s. Ctrl-C again leaves it as it is.", gcloud.name)
+            clean_up()
+            raise
     if state != "running":
         log.info("The job %s.", "was stopped" if state == "stopped" else state)
-    return int(state in ("failed", "stopped"))
+    return int(state in ("failed", "stopped") or not is_clean)
 
 
 def status(gcloud: Gcloud, values: Values) -> int:
     """Shows the state of the VM and of the job on each worker."""
-    phase, state = vm.look(gcloud, queued=True)
+    seen = states.look(gcloud)
     if not gcloud.dry_run:
-        print(f"{gcloud.name}: {state}")
-    if phase is vm.Phase.READY or gcloud.dry_run:
+        print(f"{gcloud.name}: {seen}")
+    if seen.phase is Phase.READY or gcloud.dry_run:
         for found in remote.statuses(gcloud):
             print(f"job: {found['state']}" + (f" (exit {found['exit']})" if found["exit"] else ""))
-    if phase is not vm.Phase.ABSENT:
+    if seen.phase is not Phase.ABSENT:
         _remind(gcloud)
     return 0
 
 
 def logs(gcloud: Gcloud, values: Values) -> int:
-    """Shows the end of a worker's log."""
+    """Shows the end of the workers' logs, with the progress last."""
     _require_ready(gcloud)
-    print(remote.logs(gcloud, values["worker"], values["lines"]), end="")
+    if values["worker"] == "all":
+        workers = list(range(len(remote.statuses(gcloud)) or 1))
+    else:
+        workers = [int(values["worker"])]
+    print(remote.logs(gcloud, workers, values["lines"]), end="")
     return 0
 
 
 def fetch(gcloud: Gcloud, values: Values) -> int:
     """Copies the results to this machine."""
     workdir = values["workdir"]
-    if not (workdir and (workdir.startswith("gs://") or values["shared_folder"])):
+    if not (workdir and results.outlive_vm(workdir, values["shared_folder"])):
         _require_ready(gcloud)
     if not workdir:
         known = [found["workdir"] for found in remote.statuses(gcloud) if "workdir" in found]
         if not known and not gcloud.dry_run:
             raise InputError(f"{gcloud.name} has run no job. Name the results with --workdir.")
         workdir = known[0] if known else "WORKDIR"
-    remote.fetch(gcloud, workdir, values["shared_folder"], _out(values))
+    results.fetch(gcloud, workdir, values["shared_folder"], _out(values))
     return 0
 
 
 def stop(gcloud: Gcloud, values: Values) -> int:
-    """Makes the job save and exit. The VM stays, and is still billed."""
+    """Makes the job save and exit. Unless a watch then deletes the VM, it is still billed."""
     _require_ready(gcloud)
     remote.stop(gcloud)
     _remind(gcloud)
@@ -205,6 +244,7 @@ def stop(gcloud: Gcloud, values: Values) -> int:
 
 def delete(gcloud: Gcloud, values: Values) -> int:
     """Deletes the VM, its disk and its queued request, if this launcher created them."""
+    states.look(gcloud)  # A wrong project or login is shown at once, not waited out.
     vm.delete(gcloud)
     log.info("%s is gone.", gcloud.name)
     return 0
@@ -214,7 +254,7 @@ _VERBS: dict[Callable[[Gcloud, Values], int], list[Option]] = {
     run: _RUN + _RESULTS,
     status: [],
     logs: [
-        Option("worker", "Its number, or all.", default="0"),
+        Option("worker", "Its number, or all.", _matching("[0-9]+|all", "a number or all"), "all"),
         Option("lines", "How many.", flags.count, 50),
     ],
     fetch: [Option("workdir", "The job's work folder. Needed once the VM is gone."), *_RESULTS],
@@ -238,14 +278,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
         print(flags.help_text(f"launch/tpu.sh {name}", verb.__doc__ or "", options))
         return 0
     values: Values = flags.parse(options, rest[:split]) | {"job": rest[split + 1 :]}
-    gcloud = Gcloud(
-        *(values[x] for x in ("gcloud", "project", "zone", "name", "dry_run", "poll_seconds"))
-    )
+    settings = ("gcloud", "project", "zone", "name", "dry_run", "poll_seconds", "wait_seconds")
+    gcloud = Gcloud(*(values[x] for x in settings))
     if gcloud.dry_run:
         print("# A dry run: these commands are not called.")
     log.disabled = bool(gcloud.dry_run)
     try:
         return verb(gcloud, values)
+    except interrupts.Interrupted as interruption:
+        return interruption.exit_status
     finally:
         log.disabled = False
 
@@ -256,5 +297,5 @@ def main(arguments: Sequence[str]) -> int:
 
 if __name__ == "__main__":
     show_messages()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the reminder is printed.
+    interrupts.raise_on_signals()
     sys.exit(main(sys.argv[1:]))

@@ -1,39 +1,23 @@
-"""Creates, inspects and deletes a TPU VM, directly or as a queued resource."""
+"""Creates, awaits and deletes a TPU VM, directly or as a queued resource."""
 
 import dataclasses
-import enum
-import json
+import re
 import time
-from typing import Any
+from collections.abc import Iterator
 
-from blade_tpu.errors import InputError, RunError
+from blade_tpu.errors import RunError
 from blade_tpu.log import log
 from launch.gcloud import Gcloud, GcloudError
+from launch.states import LABEL, OWNER, QUEUE, VM, Phase, Sighting, look
 
-LABEL, OWNER = "created-by", "blade-tpu"
-_VM, _QUEUE = "tpu-vm", "queued-resources"
-
-
-class Phase(enum.Enum):
-    ABSENT = enum.auto()
-    WAITING = enum.auto()
-    READY = enum.auto()
-    LOST = enum.auto()
-    UNUSABLE = enum.auto()
-
-
-_STATES = {
-    Phase.WAITING: "CREATING STARTING RESTARTING REIMAGING REPAIRING ACCEPTED "
-    "WAITING_FOR_RESOURCES PROVISIONING SUSPENDING",
-    Phase.READY: "READY ACTIVE",
-    Phase.LOST: "PREEMPTED TERMINATED SUSPENDED FAILED",
-}
-_PHASES = {state: phase for phase, states in _STATES.items() for state in states.split()}
-_PHASES["NOT_FOUND"] = Phase.ABSENT
+# DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, ABORTED and UNAVAILABLE: no fault of the request.
+_PASSING_CODES = (4, 8, 10, 14)
+_MOST_UNSETTLED_SPOT_POLLS = 30
+_MOST_FAILED_DELETIONS = 10
 
 
 class Lost(RunError):
-    """The cloud took the VM, or had none to give. Trying again may work."""
+    """The cloud took the VM, or had none to give. A new one may work."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,86 +26,97 @@ class Request:
     runtime: str
     spot: bool
     queued: bool
-    wait_seconds: float
 
 
-def _describe(gcloud: Gcloud, kind: str) -> dict[str, Any] | None:
-    """None only if gcloud says NOT_FOUND. Refuses whatever this launcher did not create."""
-    try:
-        output = gcloud.tpus(kind, "describe", gcloud.name, "--format=json")
-    except GcloudError as error:
-        if "NOT_FOUND" in error.output:
-            return None
-        raise
-    if gcloud.dry_run:
-        return None
-    found: dict[str, Any] = json.loads(output)
-    node = found if kind == _VM else found.get("tpu", {}).get("nodeSpec", [{}])[0].get("node", {})
-    if node.get("labels", {}).get(LABEL) != OWNER:
-        raise InputError(
-            f"--name: {gcloud.name} exists, but lacks the label {LABEL}={OWNER}, so this launcher "
-            "did not create it and will not touch it. Pick another name."
-        )
-    state = found["state"] if kind == _VM else found["state"]["state"]
-    return {"state": state, "type": node.get("acceleratorType")}
+def _sightings(gcloud: Gcloud) -> Iterator[Sighting]:
+    """One a poll, through outages of the network or the API, until `--wait_seconds` are over."""
+    deadline, last_problem = time.monotonic() + gcloud.wait_seconds, ""
+    while True:
+        try:
+            seen = look(gcloud)
+        except GcloudError as error:
+            if time.monotonic() > deadline:
+                raise
+            if str(error) != last_problem:
+                log.warning("Waiting for gcloud to answer again: %s", error)
+            last_problem = str(error)
+        else:
+            yield seen
+            if time.monotonic() > deadline:
+                raise RunError(f"{gcloud.name} is still {seen} after --wait_seconds.")
+        gcloud.pause()
 
 
-def look(gcloud: Gcloud, queued: bool, wanted_type: str = "") -> tuple[Phase, str]:
-    """The phase, and the cloud's own word for the state."""
-    found = _describe(gcloud, _QUEUE) if queued else None
-    if found is None or found["state"] == "ACTIVE":
-        found = _describe(gcloud, _VM) or found
-    if found and wanted_type and found["type"] != wanted_type:
-        raise InputError(f"--type: {gcloud.name} exists as a {found['type']}. Delete it first.")
-    state = found["state"] if found else "NOT_FOUND"
-    return _PHASES.get(state, Phase.UNUSABLE), state
+def settled(gcloud: Gcloud) -> Sighting:
+    """Waits until it is clear whether the VM's disk can be reached."""
+    return next(seen for seen in _sightings(gcloud) if seen.phase is not Phase.UNSETTLED)
 
 
-def delete(gcloud: Gcloud) -> None:
-    """Deleting a queued request deletes its VM too. Left behind, it would block the name."""
-    vm, queue = _describe(gcloud, _VM), _describe(gcloud, _QUEUE)
-    if queue or gcloud.dry_run:
-        gcloud.tpus(_QUEUE, "delete", gcloud.name, "--force", "--quiet")
-    if (vm and not queue) or gcloud.dry_run:
-        gcloud.tpus(_VM, "delete", gcloud.name, "--quiet")
+def _refusal(gcloud: Gcloud, request: Request, code: int, cause: str) -> RunError:
+    if "quota" in cause.lower():
+        return RunError(f"The project has no quota for a {request.type} here: {cause}")
+    if "capacity" in cause.lower():
+        return Lost(f"{gcloud.zone} has no capacity for a {request.type} now.")
+    kind = Lost if code in _PASSING_CODES else RunError
+    return kind(f"The request for {gcloud.name} failed: {cause}")
 
 
-def _create(gcloud: Gcloud, request: Request) -> None:
+def create(gcloud: Gcloud, request: Request) -> None:
     log.info("Creating %s, a %s. It is billed from when it is ready.", gcloud.name, request.type)
     common = [f"--accelerator-type={request.type}", f"--labels={LABEL}={OWNER}"]
     common += ["--spot"] * request.spot
     try:
         if request.queued:
-            expiry = f"--valid-until-duration={max(round(request.wait_seconds), 1)}s"
+            expiry = f"--valid-until-duration={max(round(gcloud.wait_seconds), 1)}s"
             node, runtime = f"--node-id={gcloud.name}", f"--runtime-version={request.runtime}"
-            gcloud.tpus(_QUEUE, "create", gcloud.name, node, runtime, expiry, *common)
+            gcloud.tpus(QUEUE, "create", gcloud.name, node, runtime, expiry, *common)
         else:
-            gcloud.tpus(_VM, "create", gcloud.name, f"--version={request.runtime}", *common)
+            gcloud.tpus(VM, "create", gcloud.name, f"--version={request.runtime}", *common)
     except GcloudError as error:
-        cause = error.output.strip()
-        if "quota" in cause.lower():
-            raise RunError(f"The project has no quota for a {request.type} here: {cause}") from None
-        if "capacity" in cause.lower():
-            raise Lost(f"{gcloud.zone} has no capacity for a {request.type} now.") from None
-        raise
+        code = re.search(r'"code": (\d+)', error.output)
+        cause = " ".join(error.output.split())
+        raise _refusal(gcloud, request, int(code[1]) if code else 0, cause) from None
 
 
-def provide(gcloud: Gcloud, request: Request) -> None:
-    """Returns when the VM is ready. One that is there already is used as it is."""
-    phase, _ = look(gcloud, request.queued, request.type)
-    if phase is Phase.LOST:
-        delete(gcloud)
-    if phase in (Phase.ABSENT, Phase.LOST):
-        _create(gcloud, request)
-    deadline = time.monotonic() + request.wait_seconds
-    while True:
-        phase, state = look(gcloud, request.queued)
-        if phase is Phase.READY or gcloud.dry_run:
+def await_ready(gcloud: Gcloud, request: Request) -> None:
+    """Raises `Lost` if the cloud took the VM, and `RunError` if a person did."""
+    unsettled_polls = 0
+    for seen in _sightings(gcloud):
+        if seen.phase is Phase.READY or gcloud.dry_run:
             return
-        if phase is Phase.LOST:
-            raise Lost(f"{gcloud.name} is {state}.")
-        if phase is not Phase.WAITING:
-            raise RunError(f"{gcloud.name} is {state}, which cannot be used.")
-        if time.monotonic() > deadline:
-            raise RunError(f"{gcloud.name} is still {state} after --wait_seconds.")
-        gcloud.pause()
+        if seen.phase is Phase.FAILED:
+            code, cause = seen.error.get("code", 0), seen.error.get("message", "no cause is given")
+            raise _refusal(gcloud, request, code, cause)
+        unsettled_polls += seen.phase is Phase.UNSETTLED
+        # A deletion by hand shows only DELETING, and a spot VM cannot be stopped by hand.
+        vanished = seen.phase is Phase.ABSENT and unsettled_polls > 0
+        is_out = seen.state == "STOPPED" or unsettled_polls > _MOST_UNSETTLED_SPOT_POLLS
+        if seen.phase is Phase.LOST or (request.spot and (vanished or is_out)):
+            raise Lost(f"{gcloud.name} is {seen}.")
+        if seen.phase in (Phase.ABSENT, Phase.WITHDRAWN, Phase.UNUSABLE):
+            raise RunError(f"{gcloud.name} is {seen}. That is no pre-emption, so it stays so.")
+
+
+def delete(gcloud: Gcloud) -> None:
+    """Returns when the VM and its request are gone. A request left behind blocks the name."""
+    by_request = (QUEUE, "delete", gcloud.name, "--force", "--quiet")  # It takes its VM along.
+    directly = (VM, "delete", gcloud.name, "--quiet")
+    if gcloud.dry_run:
+        gcloud.tpus(*by_request)
+        gcloud.tpus(*directly)
+    failures = 0
+    for seen in _sightings(gcloud):
+        if seen.phase is Phase.DELETING:
+            continue
+        if seen.phase is Phase.ABSENT:
+            return
+        try:
+            gcloud.tpus(*(by_request if seen.is_queued else directly))
+            if look(gcloud).phase is Phase.ABSENT:
+                return
+        except GcloudError as error:
+            # The API may refuse until a change that is under way is complete.
+            failures += not seen.state.endswith("ING")
+            if failures == _MOST_FAILED_DELETIONS:
+                raise
+            log.warning("%s is %s, and not deleted yet: %s", gcloud.name, seen, error)

@@ -20,20 +20,7 @@ BASE = pathlib.Path("blade_job")
 CODE, VENV, LOG = BASE / "code", BASE / "venv", BASE / "log.txt"
 STATUS_MARK = "BLADE_STATUS "
 _RECORD, _PID, _EXIT, _STOPPED = (BASE / name for name in ("job.json", "pid", "exit", "stopped"))
-_STOP_SECONDS = 120
-_CHECK = """
-import sys, uuid, jax
-from etils import epath
-platform, cores, workdir = sys.argv[1:]
-found = jax.default_backend(), jax.local_device_count()
-if found != (platform, int(cores)):
-    sys.exit(f"JAX sees {found[1]} {found[0]} device(s), not {cores} {platform}.")
-probe = epath.Path(f"{workdir.rstrip('/')}.probe-{uuid.uuid4().hex}").expanduser()
-if "://" not in workdir:
-    probe.parent.mkdir(parents=True, exist_ok=True)
-probe.write_text("")
-probe.unlink()
-"""
+_STOP_SECONDS = 600  # A last save may have to sit out a bucket's outage.
 
 
 @contextlib.contextmanager
@@ -62,6 +49,11 @@ def _record() -> dict[str, Any]:
     return json.loads(_RECORD.read_text()) if _RECORD.exists() else {}
 
 
+def _holds_something(workdir: str) -> bool:
+    folder = os.path.expanduser(workdir)
+    return os.path.isdir(folder) and bool(os.listdir(folder))
+
+
 def _environment() -> dict[str, str]:
     paths = [str(CODE.resolve()), *filter(None, [os.getenv("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
@@ -83,7 +75,13 @@ def setup(python: str) -> None:
 def check(platform: str, cores: str, workdir: str) -> None:
     """Fails unless JAX sees the expected cores, and the work folder can be written."""
     with _one_at_a_time():
-        command = [str(VENV / "bin/python"), "-c", _CHECK, platform, cores, workdir]
+        command = [
+            str(VENV / "bin/python"),
+            str(CODE / "launch/check.py"),
+            platform,
+            cores,
+            workdir,
+        ]
         sys.exit(int(subprocess.run(command, env=_environment()).returncode != 0))
 
 
@@ -98,9 +96,9 @@ def start(token: str, workdir: str, *arguments: str) -> None:
             old.unlink(missing_ok=True)
         with open(BASE / "running", "w") as running, open(LOG, "a") as log:
             fcntl.flock(running, fcntl.LOCK_EX)
-            _write(
-                _RECORD, json.dumps({"token": token, "workdir": workdir, "arguments": arguments})
-            )
+            workdirs = sorted({workdir, *_record().get("workdirs", [])})
+            job = {"token": token, "workdir": workdir, "arguments": arguments}
+            _write(_RECORD, json.dumps({**job, "workdirs": workdirs}))
             subprocess.Popen(
                 [sys.executable, __file__, "supervise"],
                 stdin=subprocess.DEVNULL,
@@ -133,21 +131,25 @@ def status() -> None:
             else "finished"
         )
         state = "stopped" if _STOPPED.exists() and state != "finished" else state
-    sys.stdout.write(STATUS_MARK + json.dumps({**_record(), "state": state, "exit": code}) + "\n")
+    folders = list(filter(_holds_something, _record().get("workdirs", [])))
+    report = {**_record(), "state": state, "exit": code, "folders": folders}
+    sys.stdout.write(STATUS_MARK + json.dumps(report) + "\n")
 
 
 def stop() -> None:
-    """Asks the job to save and exit, and kills it only if it does not."""
-    deadline, asked = time.monotonic() + _STOP_SECONDS, False
+    """Asks the job to save and exit, and kills it only if it does not.
+
+    A second signal would end the job unsaved, so only the stop that makes the mark sends one.
+    """
+    deadline = time.monotonic() + _STOP_SECONDS
     while _is_running():
-        _STOPPED.touch()
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # Starting, or just gone.
+        # The job may be starting, just gone, or asked already.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, FileExistsError):
             pid = int(_PID.read_text())
-            if not asked:
-                os.kill(pid, signal.SIGTERM)
-                asked = True
-            elif time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
+            _STOPPED.touch(exist_ok=False)
+            os.kill(pid, signal.SIGTERM)
         time.sleep(0.2)
 
 

@@ -1,6 +1,7 @@
 """A stand-in for gcloud. It keeps its state in $FAKE_CLOUD, and really runs remote commands.
 
 Each worker's home is a scratch folder. `faults.json` counts down the failures to produce.
+`course.json` lists the states that the first VM passes through, one a look, once its job runs.
 """
 
 import contextlib
@@ -58,9 +59,18 @@ class Cloud:
             self.write(QUEUE, self.read(QUEUE) | {"state": {"state": "SUSPENDED"}})
         self.kill_jobs()
 
+    def follow_course(self):
+        course = self.read("course")
+        if not course or not any((home / "blade_job/pid").exists() for home in self.homes()):
+            return
+        self.write("course", course[1:])
+        for kind, state in course[0].items():
+            self.write(kind, state and self.read(kind) | {"state": state})
+
     def create(self, kind, flags):
         if self.read(kind):
             sys.exit("ERROR: ALREADY_EXISTS")
+        self.write("course", self.read("course") if len(self.calls("create")) == 1 else None)
         if self.fails("capacity"):
             sys.exit('ERROR: {"code": 8, "message": "There is no more capacity in the zone"}')
         if self.fails("quota"):
@@ -69,34 +79,43 @@ class Cloud:
             "acceleratorType": flags["accelerator-type"],
             "labels": dict([flags["labels"].split("=")]),
         }
+        if kind == QUEUE:
+            request = {"tpu": {"nodeSpec": [{"node": node}]}}
+            if self.fails("request"):
+                self.write(QUEUE, request | {"state": self.read("request_state")})
+                return
+            self.write(QUEUE, request | {"state": {"state": "PROVISIONING"}, "is_granted": True})
+        self.remove_workers()
         for index in range(int(os.environ["FAKE_HOSTS"])):
             (self.root / f"worker{index}").mkdir()
         self.write(VM, node | {"state": "PREEMPTED" if self.fails("preempted") else "READY"})
-        if kind == QUEUE:
-            self.write(
-                QUEUE,
-                {
-                    "state": {"state": "WAITING_FOR_RESOURCES"},
-                    "tpu": {"nodeSpec": [{"node": node}]},
-                },
-            )
+        if self.fails("create_answer"):
+            sys.exit("ERROR: gcloud crashed (ConnectionError)")
 
     def describe(self, kind):
-        if self.fails("describe"):
+        if kind == QUEUE:
+            self.follow_course()
+        has_job = any((home / "blade_job/pid").exists() for home in self.homes())
+        if self.fails("describe") or (has_job and self.fails("describe_job")):
             sys.exit("ERROR: UNAVAILABLE: the service is down")
         found = self.read(kind) or sys.exit("ERROR: NOT_FOUND: no such resource")
         print(json.dumps(found))
-        if found["state"] == {"state": "WAITING_FOR_RESOURCES"}:
+        if found.pop("is_granted", False):
             self.write(kind, found | {"state": {"state": "ACTIVE"}})
 
     def delete(self, kind):
         if kind == VM and self.read(QUEUE):
             sys.exit("ERROR: delete the queued resource instead")
+        if self.fails("delete"):
+            sys.exit("ERROR: FAILED_PRECONDITION: it cannot be deleted now")
+        for name in (kind, VM):
+            (self.root / f"{name}.json").unlink(missing_ok=True)
+        self.remove_workers()
+
+    def remove_workers(self):
         self.kill_jobs()
         for home in self.homes():
             shutil.rmtree(home)
-        for name in (kind, VM):
-            (self.root / f"{name}.json").unlink(missing_ok=True)
 
     def reach(self, flags):
         if (self.read(VM) or {}).get("state") != "READY":
@@ -105,6 +124,11 @@ class Cloud:
         return self.homes() if worker == "all" else [self.homes()[int(worker)]]
 
     def ssh(self, flags):
+        for verb in ("setup", "check", "start", "status"):
+            if f"worker.py {verb}" in flags["command"] and self.fails(verb):
+                sys.exit(f"ERROR: {verb} broke")
+        if any(self.root.glob("worker*/blade_job/pid")) and self.fails("ssh_job"):
+            sys.exit(255)
         shells = [
             subprocess.Popen(
                 ["bash", "-c", flags["command"]], cwd=home, env=os.environ | {"HOME": str(home)}
@@ -115,6 +139,10 @@ class Cloud:
         sys.exit(255 if "worker.py start" in flags["command"] and self.fails("ssh") else status)
 
     def scp(self, name_and_paths, flags):
+        if len(self.reach(flags)) > 1:
+            sys.exit("ERROR: the SSH key is not in the agent")
+        if self.fails("download" if ":" in name_and_paths[0] else "upload"):
+            sys.exit("ERROR: scp broke")
         for home in self.reach(flags):
             shutil.copy(
                 *(home / path.split(":")[1] if ":" in path else path for path in name_and_paths)
@@ -140,7 +168,11 @@ def main(arguments):
         case ["compute", "tpus", "tpu-vm", "scp", *paths]:
             cloud.scp(paths, flags)
         case ["storage", "buckets", "describe", bucket]:
-            sys.exit(f"ERROR: {bucket} not found: 404")
+            if bucket != "gs://objects-only":
+                sys.exit(f"ERROR: {bucket} not found: 404")
+            sys.exit("ERROR: you do not have storage.buckets.get access to the bucket")
+        case ["storage", "rsync", _, _]:
+            sys.exit("ERROR: rsync broke" if cloud.fails("rsync") else 0)
         case _:
             sys.exit(f"ERROR: the fake does not know {arguments}")
 

@@ -2,18 +2,15 @@
 
 import io
 import json
-import os
-import pathlib
-import shlex
-import site
 import subprocess
 import sys
 import tarfile
 
 import pytest
 
-from launch import job, tpu
-from tests.launch.fake_gcloud import QUEUE, VM, Cloud
+from launch import job, packages
+from tests.launch.commands import call, is_empty, launch
+from tests.launch.fake_gcloud import QUEUE, VM
 from tests.support import (
     ROOT,
     assert_rows_advance,
@@ -26,46 +23,6 @@ from tests.support import (
 )
 
 
-@pytest.fixture
-def cloud(tmp_path, monkeypatch):
-    fake = Cloud(tmp_path / "cloud")
-    fake.root.mkdir()
-    script = pathlib.Path(__file__).with_name("fake_gcloud.py")
-    program = tmp_path / "fake-gcloud"
-    program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", str(script)])} "$@"\n')
-    program.chmod(0o755)
-    (tmp_path / "nothing.txt").write_text("# The workers borrow the tests' packages.\n")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(site.getsitepackages()))
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.setenv("FAKE_CLOUD", str(fake.root))
-    monkeypatch.setenv("FAKE_HOSTS", "1")
-    fake.flags = ["--name=vm", "--zone=europe-west4-a", f"--gcloud={program}", "--poll_seconds=0.2"]
-    fake.on_cpu = [
-        "--platform=cpu",
-        "--cores_per_host=1",
-        f"--python={sys.executable}",
-        f"--requirements={tmp_path / 'nothing.txt'}",
-    ]
-    yield fake
-    fake.kill_jobs()
-
-
-def call(cloud, verb, *arguments):
-    return tpu.main([verb, *cloud.flags, *arguments])
-
-
-def launch(cloud, *options, workdir="run", **settings):
-    return call(
-        cloud,
-        "run",
-        *cloud.on_cpu,
-        *options,
-        "--",
-        *train_arguments(workdir, **{"frames": 48} | settings),
-    )
-
-
 @pytest.mark.parametrize(("hosts", "queued"), [(1, True), (2, False)])
 def test_a_spot_job_resumes_after_a_preemption_and_its_vm_is_deleted(
     cloud, tmp_path, monkeypatch, hosts, queued
@@ -76,7 +33,6 @@ def test_a_spot_job_resumes_after_a_preemption_and_its_vm_is_deleted(
     options = [
         "--spot",
         "--shared_folder",
-        "--delete_when_done",
         f"--out={out}",
         f"--hosts={hosts}",
     ]
@@ -119,7 +75,7 @@ def test_a_detached_job_gets_its_arguments_unchanged_and_obeys_every_verb(
     maze.write_text("#####\n#@..#\n#111#\n#####\n")
     cloud.write("faults", {"ssh": 1})
     settings = {"workdir": workdir, "frames": 10**9, "maze_file": maze, "log_seconds": 0.1}
-    assert launch(cloud, **settings) == launch(cloud, **settings) == 0
+    assert launch(cloud, "--nowatch", **settings) == launch(cloud, "--nowatch", **settings) == 0
     assert "already running" in messages.text
     assert "tpu.sh delete --name=vm --zone=europe-west4-a" in messages.text
     assert launch(cloud, seed=1) == 2
@@ -146,16 +102,17 @@ def test_a_detached_job_gets_its_arguments_unchanged_and_obeys_every_verb(
 
 
 def test_a_program_error_is_not_retried(cloud, messages):
-    assert launch(cloud, "--watch", learning_rate=1e38, frames=2400) == 1
+    assert launch(cloud, learning_rate=1e38, frames=2400) == 1
     assert "non-finite" in messages.text
-    assert "tpu.sh delete" in messages.text
+    assert is_empty(cloud)
     assert len(cloud.calls("create")) == 1
 
 
 def test_falling_back_to_the_cpu_is_an_error(cloud, capsys):
     assert launch(cloud, "--platform=tpu") == 1
     assert "JAX sees 1 cpu device(s), not 1 tpu" in capsys.readouterr().err
-    assert not (cloud.homes()[0] / "blade_job/job.json").exists()
+    assert not any("worker.py start" in " ".join(made) for made in cloud.calls())
+    assert is_empty(cloud)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +129,7 @@ def test_retries_are_bounded_and_only_for_what_may_pass(cloud, capsys, fault, cr
     assert launch(cloud, "--watch", "--retries=2") == 1
     assert message in capsys.readouterr().err
     assert len(cloud.calls("create")) == creates
+    assert is_empty(cloud)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +158,11 @@ def test_someone_elses_vm_is_never_touched(cloud, capsys):
         (["--type=v3-9"], {}, "--type"),
         (["--type=v4-8"], {}, "--runtime"),
         (["--spot"], {}, "gs://"),
+        (["--shared_folder"], {}, "starts with /"),
+        (["--poll_seconds=-1"], {}, "--poll_seconds"),
+        (["--wait_seconds=inf"], {}, "--wait_seconds"),
+        (["--out=nothing.txt/run"], {}, "--out"),
+        (["--jax_version=newest"], {}, "--jax_version"),
         (["--type=v3-32"], {}, "gs://"),
         (["--type=v3-64"], {}, "--batch_size"),
         ([], {"kappa": 0}, "--kappa"),
@@ -224,12 +187,7 @@ def test_a_dry_run_prints_the_commands_and_calls_nothing(cloud, capsys):
         f"--flagfile={ROOT / 'experiments/figure9.flags'}",
         "--workdir=gs://bucket/a b",
     ]
-    assert (
-        call(
-            cloud, "run", "--dry_run", "--type=v3-32", "--spot", "--delete_when_done", "--", *sweep
-        )
-        == 0
-    )
+    assert call(cloud, "run", "--dry_run", "--type=v3-32", "--spot", "--", *sweep) == 0
     output = capsys.readouterr().out
     for part in (
         "create vm --version=tpu-ubuntu2204-base",
@@ -248,12 +206,13 @@ def test_a_dry_run_prints_the_commands_and_calls_nothing(cloud, capsys):
 
 
 def test_workers_get_the_chosen_jax_and_only_the_code():
-    packages = job.requirements(ROOT / "launch/requirements-tpu.txt", "0.9.1")
-    assert [line for line in packages if line.startswith("jax")] == ["jax[tpu]==0.9.1"]
-    assert "envpool==1.2.5" in packages
-    with tarfile.open(fileobj=io.BytesIO(job.archive(job.Job([], "", {}), packages))) as tar:
+    lines = packages.requirements(packages.PINNED, "0.9.1")
+    assert [line for line in lines if line.startswith("jax")] == ["jax[tpu]==0.9.1"]
+    assert "envpool==1.2.5" in lines
+    with tarfile.open(fileobj=io.BytesIO(job.archive(job.Job([], "", {}), lines))) as tar:
         names = tar.getnames()
     assert {name for name in names if not name.startswith("blade_tpu/")} == {
+        "launch/check.py",
         "launch/worker.py",
         "requirements.txt",
     }
