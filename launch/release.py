@@ -58,6 +58,7 @@ def _secure_results(launch: Launch, is_shared: bool, out: pathlib.Path) -> None:
 
 
 def _delete(launch: Launch) -> bool:
+    log.info("Deleting whatever there is of %s.", launch.gcloud.name)
     try:
         vm.delete(launch.gcloud)
     except RunError as error:

@@ -1,5 +1,6 @@
 """Gets a job running, and follows it through pre-emptions."""
 
+import contextlib
 import dataclasses
 import itertools
 import signal
@@ -28,13 +29,19 @@ class Tenure:
 
     Attributes:
         is_ours: It is known to run no other job.
+        is_new: This command created it.
         has_started: The job may have started on it.
         earlier_folders: The work folders that earlier jobs left on it.
     """
 
     is_ours: bool = False
+    is_new: bool = False
     has_started: bool = False
     earlier_folders: frozenset[str] = frozenset()
+
+    @property
+    def is_unused(self) -> bool:
+        return self.is_new and not (self.has_started or self.earlier_folders)
 
 
 @dataclasses.dataclass
@@ -85,7 +92,8 @@ class Launch:
     def _replace_vm(self) -> None:
         if not self.gcloud.dry_run:
             vm.delete(self.gcloud)
-        self.tenure = Tenure(is_ours=True)  # First, for a request outlives an interrupted gcloud.
+        # First, for a request outlives an interrupted gcloud.
+        self.tenure = Tenure(is_ours=True, is_new=True)
         try:
             vm.create(self.gcloud, self.request)
         except RunError as error:
@@ -102,7 +110,9 @@ class Launch:
             found = remote.statuses(self.gcloud)
             running = [status for status in found if status["state"] == "running"]
             self._refuse_another_job(running)
-            self.tenure = Tenure(True, bool(running), remote.folders_in(found))
+            self.tenure.has_started |= bool(running)
+            self.tenure.earlier_folders = remote.folders_in(found)
+            self.tenure.is_ours = True
             if len(found) != self.machine.hosts and not self.gcloud.dry_run:
                 raise InputError(
                     f"--hosts: {self.gcloud.name} has {len(found)}, not {self.machine.hosts}."
@@ -114,12 +124,22 @@ class Launch:
                 remote.stop(self.gcloud)
             remote.install(self.gcloud, self.archive, self.python, self.machine.hosts)
             remote.check(self.gcloud, self.job, self.machine)
-            self.tenure.has_started = True
-            remote.start(self.gcloud, self.job, self.machine, self.coordinator)
+            self._start_workers()
         except GcloudError:
             self._raise_if_preempted()
             raise
         log.info("The job is running on %d worker(s).", self.machine.hosts)
+
+    def _start_workers(self) -> None:
+        """A start may work and lose its answer, so it counts unless a worker denies it."""
+        had_started, self.tenure.has_started = self.tenure.has_started, True
+        try:
+            remote.start(self.gcloud, self.job, self.machine, self.coordinator)
+        except (GcloudError, KeyboardInterrupt):
+            with contextlib.suppress(GcloudError):
+                if any(x["state"] == "none" for x in remote.statuses(self.gcloud)):
+                    self.tenure.has_started = had_started
+            raise
 
     def _raise_if_preempted(self) -> None:
         for _ in range(_GRACE_POLLS):

@@ -62,20 +62,12 @@ _RUN = [
     Option("type", "v2-8, v3-8, a pod such as v3-32, or another with --runtime.", default="v3-8"),
     Option("spot", "Ask for a cheaper VM that can be pre-empted.", bool),
     Option("queued", "Wait in the queue for capacity.", bool),
-    Option(
-        "watch",
-        "Follow the job, and resume it after a pre-emption. --nowatch returns once it runs, and "
-        "leaves deleting the VM to you.",
-        bool,
-        True,
-    ),
-    Option("retries", "How often the watch tries again.", flags.whole_number, 20),
+    Option("watch", "Follow the job, and resume it on a new VM after a pre-emption.", bool),
+    Option("retries", "How often --watch tries again.", flags.whole_number, 20),
     Option(
         "delete_when_done",
-        "However this command ends, save and fetch the results, and delete the VM. "
-        "--nodelete_when_done keeps it.",
+        "Watch, then fetch the results and delete the VM, unless it holds their only copy.",
         bool,
-        True,
     ),
     Option(
         "jax_version",
@@ -168,28 +160,31 @@ def _checked_launch(gcloud: Gcloud, values: Values) -> Launch:
 
 
 def run(gcloud: Gcloud, values: Values) -> int:
-    """Runs the job that follows --, such as -- train ..., on a VM that it creates and deletes."""
-    watch, deletes = values["watch"], values["delete_when_done"]
+    """Creates the VM, sets it up and starts the job that follows --, such as -- train ..."""
+    deletes = values["delete_when_done"]
     if deletes:
         results.require_writable(_out(values))
     launch = _checked_launch(gcloud, values)
 
     def clean_up() -> bool:
+        if not (deletes or launch.tenure.is_unused):
+            return True
         out = _out(values) if values["out"] else results.unused_folder(_out(values))
-        return not deletes or release(launch, values["shared_folder"], out)
+        return release(launch, values["shared_folder"], out)
 
     with _reminding(gcloud):
         try:
             try:
-                state = launch.run(watch, values["retries"])
+                state = launch.run(values["watch"] or deletes, values["retries"])
             except Exception:
                 clean_up()
                 raise
-            is_clean = not watch or clean_up()
+            is_clean = clean_up()
         except KeyboardInterrupt:  # Also one that cuts the cleaning up short.
-            if deletes:
-                log.info("Saving, then deleting %s. Ctrl-C again leaves it as it is.", gcloud.name)
-            clean_up()
+            if launch.tenure.has_started:
+                log.info("The job and %s are left as they are.", gcloud.name)
+            else:
+                clean_up()
             raise
     if state != "running":
         log.info("The job %s.", "was stopped" if state == "stopped" else state)
@@ -235,7 +230,7 @@ def fetch(gcloud: Gcloud, values: Values) -> int:
 
 
 def stop(gcloud: Gcloud, values: Values) -> int:
-    """Makes the job save and exit. Unless a watch then deletes the VM, it is still billed."""
+    """Makes the job save and exit. The VM is still billed, unless --delete_when_done watches."""
     _require_ready(gcloud)
     remote.stop(gcloud)
     _remind(gcloud)

@@ -22,5 +22,9 @@ def launch(cloud, *options, workdir="run", **settings):
     )
 
 
+def launch_and_delete(cloud, *options, **settings):
+    return launch(cloud, "--delete_when_done", *options, **settings)
+
+
 def is_empty(cloud):
     return cloud.read(VM) is cloud.read(QUEUE) is None

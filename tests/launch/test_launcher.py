@@ -33,6 +33,7 @@ def test_a_spot_job_resumes_after_a_preemption_and_its_vm_is_deleted(
     options = [
         "--spot",
         "--shared_folder",
+        "--delete_when_done",
         f"--out={out}",
         f"--hosts={hosts}",
     ]
@@ -75,7 +76,7 @@ def test_a_detached_job_gets_its_arguments_unchanged_and_obeys_every_verb(
     maze.write_text("#####\n#@..#\n#111#\n#####\n")
     cloud.write("faults", {"ssh": 1})
     settings = {"workdir": workdir, "frames": 10**9, "maze_file": maze, "log_seconds": 0.1}
-    assert launch(cloud, "--nowatch", **settings) == launch(cloud, "--nowatch", **settings) == 0
+    assert launch(cloud, **settings) == launch(cloud, **settings) == 0
     assert "already running" in messages.text
     assert "tpu.sh delete --name=vm --zone=europe-west4-a" in messages.text
     assert launch(cloud, seed=1) == 2
@@ -102,9 +103,10 @@ def test_a_detached_job_gets_its_arguments_unchanged_and_obeys_every_verb(
 
 
 def test_a_program_error_is_not_retried(cloud, messages):
-    assert launch(cloud, learning_rate=1e38, frames=2400) == 1
+    assert launch(cloud, "--watch", learning_rate=1e38, frames=2400) == 1
     assert "non-finite" in messages.text
-    assert is_empty(cloud)
+    assert "tpu.sh delete" in messages.text
+    assert not cloud.calls("delete")
     assert len(cloud.calls("create")) == 1
 
 
@@ -161,7 +163,7 @@ def test_someone_elses_vm_is_never_touched(cloud, capsys):
         (["--shared_folder"], {}, "starts with /"),
         (["--poll_seconds=-1"], {}, "--poll_seconds"),
         (["--wait_seconds=inf"], {}, "--wait_seconds"),
-        (["--out=nothing.txt/run"], {}, "--out"),
+        (["--delete_when_done", "--out=nothing.txt/run"], {}, "--out"),
         (["--jax_version=newest"], {}, "--jax_version"),
         (["--type=v3-32"], {}, "gs://"),
         (["--type=v3-64"], {}, "--batch_size"),
@@ -187,7 +189,10 @@ def test_a_dry_run_prints_the_commands_and_calls_nothing(cloud, capsys):
         f"--flagfile={ROOT / 'experiments/figure9.flags'}",
         "--workdir=gs://bucket/a b",
     ]
-    assert call(cloud, "run", "--dry_run", "--type=v3-32", "--spot", "--", *sweep) == 0
+    options = ["--dry_run", "--type=v3-32", "--spot"]
+    assert call(cloud, "run", *options, "--", *sweep) == 0
+    assert " delete vm " not in capsys.readouterr().out
+    assert call(cloud, "run", *options, "--delete_when_done", "--", *sweep) == 0
     output = capsys.readouterr().out
     for part in (
         "create vm --version=tpu-ubuntu2204-base",

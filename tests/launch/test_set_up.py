@@ -83,6 +83,6 @@ def test_a_pod_needs_no_agent_and_its_logs_end_with_the_progress(
 ):
     monkeypatch.setenv("FAKE_HOSTS", "2")
     monkeypatch.setenv("FAKE_JOB", f"case $PWD in *{leader}) echo 48 frames;; *) echo hi;; esac")
-    assert launch(quick_cloud, "--hosts=2", "--nodelete_when_done", workdir=BUCKET_RUN) == 0
+    assert launch(quick_cloud, "--hosts=2", "--watch", workdir=BUCKET_RUN) == 0
     assert call(quick_cloud, "logs") == 0
     assert capsys.readouterr().out.endswith(f"hi\n==> worker {leader} <==\n48 frames\n")

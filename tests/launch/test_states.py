@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.launch.commands import BUCKET_RUN, is_empty, launch
+from tests.launch.commands import BUCKET_RUN, is_empty, launch, launch_and_delete
 from tests.launch.fake_gcloud import QUEUE, VM
 
 PASSING = (
@@ -21,7 +21,7 @@ def request(state, initiator="SERVICE"):
 
 def watch(cloud, course, *options):
     cloud.write("course", course)
-    return launch(cloud, "--spot", *options, workdir=BUCKET_RUN)
+    return launch_and_delete(cloud, "--spot", *options, workdir=BUCKET_RUN)
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_vm_deleted_by_hand_stays_deleted(spot_cloud, capsys, course, options)
 
 def test_a_vm_stopped_by_hand_keeps_its_disk(spot_cloud):
     spot_cloud.write("course", node("STOPPING", "STOPPED"))
-    assert launch(spot_cloud) == watch(spot_cloud, []) == 1
+    assert launch_and_delete(spot_cloud) == watch(spot_cloud, []) == 1
     assert not spot_cloud.calls("delete")
 
 
@@ -93,7 +93,7 @@ def test_a_failed_request_is_shown_once_and_repeated_only_if_it_may_pass(
     failure = {"error": {"code": code, "message": message}}
     quick_cloud.write("request_state", {"state": "FAILED", "failedData": failure})
     quick_cloud.write("faults", {"request": 1})
-    assert launch(quick_cloud, "--queued") == status
+    assert launch_and_delete(quick_cloud, "--queued") == status
     assert (capsys.readouterr().err + messages.text).count(message) == 1
     assert len(quick_cloud.calls("create")) == creates
     assert is_empty(quick_cloud)
@@ -109,8 +109,7 @@ def test_a_request_that_waits_too_long_is_withdrawn(quick_cloud, capsys, state):
 
 
 def test_a_request_left_behind_does_not_block_the_name(quick_cloud):
-    quick_cloud.write("request_state", {"state": "SUSPENDED"})
-    quick_cloud.write("faults", {"request": 1})
-    assert launch(quick_cloud, "--queued", "--nowatch", "--nodelete_when_done") == 1
-    assert launch(quick_cloud) == 0
+    spec = {"nodeSpec": [{"node": {"labels": {"created-by": "blade-tpu"}}}]}
+    quick_cloud.write(QUEUE, {"tpu": spec, "state": {"state": "SUSPENDED"}})
+    assert launch_and_delete(quick_cloud) == 0
     assert is_empty(quick_cloud)
