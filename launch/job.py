@@ -8,8 +8,7 @@ import tarfile
 import time
 from collections.abc import Sequence
 
-from blade_tpu.cli import flags, sweep, train
-from blade_tpu.config import Config
+from blade_tpu.cli import flagfiles, flags, settings, sweep, train
 from blade_tpu.errors import InputError
 from launch.worker import CODE
 
@@ -62,22 +61,24 @@ def hardware(
 
 
 def checked(command: Sequence[str], machine: Hardware) -> Job:
-    from blade_tpu.runtime import setup
-    from blade_tpu.runtime.sweep import grid
+    from blade_tpu.tools import grid
+    from blade_tpu.training import assembly, placement
 
     if not command or command[0] not in ("train", "sweep"):
         raise InputError("Name the job after --, as in: -- train --workdir=gs://BUCKET/RUN")
-    arguments = flags.expand_flagfiles(command[1:])
-    values = flags.parse(train.OPTIONS if command[0] == "train" else sweep.OPTIONS, arguments)
+    arguments = flagfiles.expand(command[1:])
+    values = flags.parse((train if command[0] == "train" else sweep).options(arguments), arguments)
     for name in _SET_BY_LAUNCHER:
         if values[name] is not None:
             raise InputError(f"--{name} is set by the launcher. Leave it out of the job's flags.")
     if values.get("jobs", 1) > 1:
         raise InputError("--jobs must be 1: one process at a time holds a TPU. Use --shard.")
-    points = [flags.settings_in(values)] if command[0] == "train" else grid(flags.axes_in(values))
-    for point in points:
-        config = setup.checked(Config(**point, num_hosts=machine.hosts))
-        setup.learners_per_host(config, machine.cores_per_host)
+    single = {name: (value,) for name, value in settings.typed_in(values).items()}
+    configs = grid.configs(single if command[0] == "train" else settings.axes_in(values))
+    points = [config.typed for config in configs]
+    for config in configs:
+        on_pod = assembly.checked(config.replace(num_hosts=machine.hosts))
+        placement.learners_per_host(on_pod, machine.cores_per_host)
 
     inputs: dict[str, pathlib.Path] = {}
     for name in ("maze_file", "plugin"):
@@ -101,7 +102,7 @@ def archive(job: Job, packages: Sequence[str]) -> bytes:
     """Only the code and the job's own files, so that no stray credential is uploaded."""
     code = [
         *ROOT.glob("blade_tpu/**/*.py"),
-        *ROOT.glob("blade_tpu/envs/mazes/*.txt"),
+        *ROOT.glob("blade_tpu/envs/maze/layouts/*.txt"),
         ROOT / "launch/worker.py",
         ROOT / "launch/check.py",
     ]
