@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from blade_tpu.config import Config as Config
 from blade_tpu.config.registry import register as register
-from blade_tpu.config.registry import register_env as register_env
 from blade_tpu.config.registry import register_noise as register_noise
 from blade_tpu.config.registry import register_torso as register_torso
 from blade_tpu.errors import InputError as InputError
@@ -20,19 +19,22 @@ if TYPE_CHECKING:
 # These need JAX, which `blade --help` should not wait for.
 _MODULES = {
     "AXIS": "types",
+    "Continuous": "spaces.actions",
     "Curiosity": "types",
     "DeviceEnv": "envs.device",
-    "Discrete": "spaces",
+    "Discrete": "spaces.actions",
     "EnvSpec": "types",
     "HostEnvs": "envs.host",
     "Method": "explorers.method",
     "Noise": "envs.noises.none",
+    "Part": "spaces.observations",
     "Sight": "envs.device",
     "Torso": "networks.torsos.torso",
     "load": "api",
+    "register_env": "envs.catalog",
     "train": "api",
 }
-__all__ = ["Config", "InputError", "RunError", "register", "register_env", "register_noise"]
+__all__ = ["Config", "InputError", "RunError", "register", "register_noise"]
 __all__ += ["register_torso", *_MODULES]
 
 

@@ -18,6 +18,7 @@ from blade_tpu.envs.host import MOST_ENVS
 from blade_tpu.envs.noises.none import Noise
 from blade_tpu.errors import InputError
 from blade_tpu.learning.learner import Learner, LearnerState, Memories
+from blade_tpu.spaces import observations as observation_parts
 from blade_tpu.storage import checkpoints, files, run_folder
 from blade_tpu.training import assembly, loop
 from blade_tpu.types import AXIS, Array, Batch, Tree
@@ -35,12 +36,15 @@ class Policy:
         keys = seeds.keys(seed, seeds.Purpose.POLICY, 0, np.arange(count))
         self._run, self._state = run, run.quiet_actor.initial_state(jax.numpy.asarray(keys))
 
-    def act(self, observations: ArrayLike, first: ArrayLike) -> np.ndarray:
-        """Samples actions [B] for observations [B, ...]. `first` marks new episodes, [B]."""
+    def act(self, observations: Any, first: ArrayLike) -> np.ndarray:
+        """Samples the environment's own actions [B, ...]. `first` marks new episodes, [B]."""
         run, count = self._run, len(self._state.clock)
-        arrays = run.checked(observations, (count,)), np.broadcast_to(first, count) != 0
+        arrays = (
+            observation_parts.checked(run.spec.parts, observations, (count,)),
+            np.broadcast_to(first, count) != 0,
+        )
         self._state = run.step_actor(run.state.target_params, self._state, *arrays)
-        return np.array(self._state.chosen)
+        return np.asarray(run.spec.actions.to_env(np.array(self._state.chosen)))
 
 
 class TrainedRun:
@@ -70,57 +74,48 @@ class TrainedRun:
         return self.evaluator.run(self.state.target_params, episodes, self.step)
 
     def episode(self) -> Iterator[tuple[np.ndarray, np.ndarray, float, float]]:
-        """Plays one episode. Yields each colour frame, observation, intrinsic reward and score.
+        """Plays one episode. Yields each colour frame, view, intrinsic reward and score.
 
         The reward is that of the step which follows, normalised as in training.
         """
         screens: list[np.ndarray] = []
         deviation = float(self.state.reward_moments["intrinsic"].deviation)
-        state, memories = self.state, None
+        state, memories, spec = self.state, None, self.spec
         sequences = self.evaluator.sequences(state.target_params, 1, self.step, None, screens)
         with contextlib.closing(sequences):
             for batch in sequences:
                 rewards, state, memories = self._curiosity(state, batch, memories)
                 steps = jax.tree.map(lambda x: np.asarray(x)[:, 0], batch.steps)
                 for t, reward in enumerate(np.asarray(rewards)[:, 0] / deviation):
-                    yield screens[t], steps.observation[t], float(reward), float(steps.score[t + 1])
+                    seen = self.config.family.picture(spec.main, spec.main_of(steps.observation)[t])
+                    yield screens[t], seen, float(reward), float(steps.score[t + 1])
                     if steps.last[t + 1]:
                         return
                 screens.clear()
 
-    def score(
-        self, observations: ArrayLike, actions: ArrayLike, first: ArrayLike = False
-    ) -> np.ndarray:
+    def score(self, observations: Any, actions: ArrayLike, first: ArrayLike = False) -> np.ndarray:
         """The raw intrinsic reward of each transition, [T, B].
 
         Args:
             observations: [T + 1, B, ...]. The agent remembers nothing from before them.
-            actions: [T, B].
+            actions: The environment's own, [T, B, ...].
             first: Marks observations that start an episode, [T + 1, B].
         """
         actions = np.asarray(actions)
-        if actions.ndim != 2 or not actions.size:
-            raise InputError(f"actions must have shape [T, B], got {actions.shape}.")
-        actions = self.spec.actions.checked(actions)
-        length, count = actions.shape
-        frames = self.checked(observations, (length + 1, count))
+        if actions.ndim < 2 or not actions.size:
+            raise InputError(f"actions must have shape [T, B, ...], got {actions.shape}.")
+        length, count, *own_shape = actions.shape
+        actions = self.spec.actions.from_env(actions.reshape(-1, *own_shape))
+        actions = actions.reshape(length, count, *actions.shape[1:])
+        frames = observation_parts.checked(self.spec.parts, observations, (length + 1, count))
         starts = np.broadcast_to(first, (length + 1, count)) != 0
         starts[0] = True
-        previous_action = np.where(starts, 0, np.pad(actions, [(1, 0), (0, 0)]))
+        previous_action = self.spec.actions.where(starts, 0, np.concatenate([actions[:1], actions]))
         batch = Batch.of(self.config.history_size, self.spec, frames, previous_action, starts)
         if (length, count) not in self._scored_shapes:
             self._scored_shapes.add((length, count))
             assembly.make_room_to_compile()
         return np.asarray(self._curiosity(self.state, batch, None)[0])
-
-    def checked(self, observations: ArrayLike, leading: tuple[int, ...]) -> np.ndarray:
-        """Grey images may leave out their channel axis."""
-        array, shape = np.asarray(observations), (*leading, *self.spec.observation_shape)
-        if shape not in (array.shape, (*array.shape, 1)):
-            raise InputError(f"observations must have shape {shape}, got {array.shape}.")
-        if self.spec.observation_dtype is np.uint8 and array.dtype != np.uint8:
-            raise InputError(f"observations must be uint8 images, got {array.dtype}.")
-        return array.reshape(shape).astype(self.spec.observation_dtype)
 
 
 def _act(actor: Actor, params: Tree, state: ActorState, *inputs: Array) -> ActorState:

@@ -5,6 +5,7 @@ size, K open-loop steps, D devices.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Actions
+from blade_tpu.spaces.observations import Part, map_parts, split
 
 Array = jax.Array
 Tree = Any
@@ -23,11 +25,18 @@ AXIS = "devices"  # The name of the axis that the learner is mapped over.
 MAX_ROOMS = 32  # A set of rooms is one uint32.
 
 
-class Background(struct.PyTreeNode):
-    """A game's mean frame, [H, W, C], and the deviation of all pixels from it, in bytes."""
+class Statistics(struct.PyTreeNode):
+    """What one part of an observation is standardised by.
+
+    Attributes:
+        mean: Of each number that the torso is given.
+        deviation: Of each entry of a vector, or one for a whole image.
+        batches: How many they cover, or None if they were measured once and are fixed.
+    """
 
     mean: Any
     deviation: Any
+    batches: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,28 +44,54 @@ class EnvSpec:
     """What the agent needs to know about an environment.
 
     Attributes:
-        observation_shape: [H, W, C] for images, which are bytes, or [F] for float vectors.
+        parts: Of an observation. A shape will do: [H, W, C] for bytes, or [F] for floats.
         actions: Their type.
         num_rooms: 0 if the environment has no rooms.
-        num_places: How many values `TimeStep.place` takes.
+        num_places: The size of its map, if `TimeStep.place` indexes one.
+        counts_places: Whether `TimeStep.place` tells places apart, for coverage.
         noise_channels: If above 0, pixel noise adds this many channels, and spares the others.
-        centred: Whether the encoders take a `Background` off each frame.
+        centred: Whether the encoders take a background, measured once, off each frame.
+        idle_action: The discrete action that does nothing, or None if there is none.
+        left_out: Names of the environment's own parts that the agent is not given.
     """
 
-    observation_shape: tuple[int, ...]
-    actions: Discrete
+    parts: tuple[Any, ...]
+    actions: Actions
     num_rooms: int = 0
     num_places: int = 1
+    counts_places: bool = False
     noise_channels: int = 0
     centred: bool = False
+    idle_action: int | None = 0
+    left_out: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parts[0], Part):
+            object.__setattr__(self, "parts", (Part.of_shape(self.parts),))
+
+    @property
+    def main(self) -> Part:
+        """The largest image or grid, or else the longest vector."""
+        return max(self.parts, key=lambda x: (len(x.shape), not x.is_one_hot, math.prod(x.shape)))
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.main.shape
+
+    @property
+    def observation_dtype(self) -> Any:
+        return self.main.dtype
 
     @property
     def num_actions(self) -> int:
-        return self.actions.count
+        return self.actions.width
 
-    @property
-    def observation_dtype(self) -> type:
-        return np.uint8 if len(self.observation_shape) == 3 else np.float32
+    def main_of(self, observation: Tree) -> Any:
+        return split(self.parts, observation)[self.parts.index(self.main)]
+
+    def blank(self, *leading: int) -> Tree:
+        """Observations of zeros."""
+        return map_parts(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), self.parts)
 
 
 class TimeStep(struct.PyTreeNode):
@@ -65,14 +100,14 @@ class TimeStep(struct.PyTreeNode):
     The step after a `last` one is a `first` one, whatever the action.
 
     Attributes:
-        observation: As in `EnvSpec`.
+        observation: An array, or a dict of them if `EnvSpec` has several parts.
         reward: The game's raw reward for arriving here.
         first: The episode starts here.
         last: The episode ends here, by game over or by the time limit.
         terminal: There is no value to bootstrap from: a game over, or a lost life if that counts.
         score: Sum of this episode's rewards so far.
         rooms: The rooms entered in this episode so far, one bit each.
-        place: The maze's cell or the game's room, for maps. The agent never sees it.
+        place: A cell, a room or a position's hash, for maps and coverage. The agent never sees it.
     """
 
     observation: Any

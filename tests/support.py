@@ -16,7 +16,7 @@ import blade_tpu
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import Config
 from blade_tpu.devices import Devices, fetch_replica
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
 from blade_tpu.storage import checkpoints, files, metrics
 from blade_tpu.training import assembly
 from blade_tpu.types import AXIS, Batch, EnvSpec, TimeStep

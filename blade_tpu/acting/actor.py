@@ -7,7 +7,7 @@ from flax import struct
 from blade_tpu.envs import catalog
 from blade_tpu.envs.noises.none import Noise
 from blade_tpu.networks.agent import Agent
-from blade_tpu.spaces import uniform
+from blade_tpu.spaces.actions import uniform
 from blade_tpu.types import Array, Tree
 
 
@@ -35,7 +35,7 @@ class ActorState(struct.PyTreeNode):
 class Percept(struct.PyTreeNode):
     """What the agent is given: the noisy observation and its own last action."""
 
-    observation: Array
+    observation: Tree
     previous_action: Array
 
 
@@ -62,7 +62,7 @@ class Actor:
         self, state: ActorState, observation: Array, first: Array
     ) -> tuple[Percept, Array]:
         """Returns the percept, and the step at which its noise was drawn."""
-        redraw = first | jax.vmap(self.noise.redraws)(state.executed)
+        redraw = first | jax.vmap(self.noise.redraws)(state.chosen, state.executed)
         drawn = jnp.where(redraw, state.clock, state.pattern_step)
         keys = jax.vmap(jax.random.fold_in)(state.key, 2 * drawn + 1)
         seen = jax.vmap(self.noise.observation)(observation, keys)

@@ -41,7 +41,7 @@ def roll_out(actor: Actor, params: Tree, walkers: Walkers) -> tuple[Walkers, Bat
         state, percept, logits = actor.act(
             params, now.actor, timestep.observation, timestep.first, words
         )
-        moved = advance(now.episode, state.executed, words[:, 1:])
+        moved = advance(now.episode, actor.actions.to_env(state.executed), words[:, 1:])
         seen = timestep.replace(observation=percept.observation), percept.previous_action
         return now.replace(episode=moved, actor=state), (seen, logits, now.episode.state)
 
@@ -88,6 +88,7 @@ def initial_walkers(actor: Actor) -> Walkers:
     rank = (
         ids % config.batch_size * (config.num_envs // config.batch_size) + ids // config.batch_size
     )
-    limits = config.episode_steps - rank.astype(np.int64) * config.episode_steps // config.num_envs
+    longest = config.family(config).episode_steps
+    limits = longest - rank.astype(np.int64) * longest // config.num_envs
     keys = seeds.keys(config.seed, seeds.Purpose.TRAINING, 0, ids)
     return jax.jit(functools.partial(start, actor))(ids, keys, limits)

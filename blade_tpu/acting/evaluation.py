@@ -46,7 +46,7 @@ class Evaluator:
                 while True:
                     yield group.unroll(params, config.sequence_length, stop, screens)
         keys = seeds.keys(config.seed, purpose, step, ids)
-        walkers = self._start(ids, keys, np.full(count, config.episode_steps))
+        walkers = self._start(ids, keys, np.full(count, config.family(config).episode_steps))
         while stop is None or not stop.is_set():
             walkers, batch, states = self._roll_out(params, walkers)
             if screens is not None:

@@ -29,7 +29,7 @@ class Inference:
     def _blank(self, state: ActorState, length: int) -> Tree:
         spec, count = self.actor.agent.spec, len(state.clock)
         percepts = Percept(
-            jnp.zeros((length + 1, count, *spec.observation_shape), spec.observation_dtype),
+            spec.blank(length + 1, count),
             spec.actions.noops(length + 1, count),
         )
         logits = jnp.zeros((length, count, spec.actions.num_parameters))
@@ -68,9 +68,14 @@ class HostActor:
         self._envs = config.family(
             config, seeds.env_seeds(config.seed, purpose, step, env_ids), render
         )
-        self._timestep = self._envs.reset()
+        try:
+            self._timestep = self._envs.reset()
+        except BaseException:
+            self._envs.close()
+            raise
         keys = seeds.keys(config.seed, purpose, step, env_ids)
         self._state = jax.device_put(inference.actor.initial_state(jnp.asarray(keys)), device)
+        self._actions = inference.actor.actions
         self.env_seconds = self.inference_seconds = 0.0
 
     def unroll(
@@ -95,14 +100,14 @@ class HostActor:
             if stop is not None and stop.is_set():
                 raise futures.CancelledError
             if screens is not None:
-                screens.append(self._envs.render())
+                screens.append(np.array(self._envs.render()))  # It may reuse its array.
             started = time.perf_counter()
             self._state, buffers = self._inference.step(
                 params, self._state, buffers, now.observation, now.first
             )
             actions = np.array(self._state.executed)
             inferred = time.perf_counter()
-            self._timestep = now = self._envs.step(actions)
+            self._timestep = now = self._envs.step(self._actions.to_env(actions))
             self.inference_seconds += inferred - started
             self.env_seconds += time.perf_counter() - inferred
             steps.append(now.replace(observation=None))

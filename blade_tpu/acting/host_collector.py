@@ -17,6 +17,7 @@ from blade_tpu.types import Array, Batch, Tree
 
 # While one group is on a device, the others step their emulators.
 _GROUPS_PER_DEVICE = 3
+_CLOSING_SECONDS = 30
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -45,18 +46,22 @@ class HostCollector:
         self._config, self._devices = actor.config, devices
         groups = devices.env_ids(actor.config.batch_size, actor.config.num_envs)
         self._in_flight = min(len(groups), _GROUPS_PER_DEVICE * len(devices.actors))
-        self._threads = futures.ThreadPoolExecutor(self._in_flight, "actor")
-        inference = Inference(actor)
-
-        def make(index: int) -> HostActor:
-            device = devices.actors[index % len(devices.actors)]
-            return HostActor(inference, device, groups[index], seeds.Purpose.TRAINING, step)
-
-        self.actors = list(self._threads.map(make, range(len(groups))))
+        # An environment may belong to the thread that made it, so each group has its own.
+        self._threads = [futures.ThreadPoolExecutor(1, "actor") for _ in groups]
+        inference, self._made = Inference(actor), list[futures.Future[HostActor]]()
         self._pending: collections.deque[tuple[futures.Future[Batch], int]] = collections.deque()
         self._stop = threading.Event()
         self._params: dict[Any, Tree] = {}
         self._params_version = -1
+        for index, (thread, ids) in enumerate(zip(self._threads, groups, strict=True)):
+            device = devices.actors[index % len(devices.actors)]
+            purpose = seeds.Purpose.TRAINING
+            self._made.append(thread.submit(HostActor, inference, device, ids, purpose, step))
+        try:
+            self.actors = [made.result() for made in self._made]
+        except BaseException:
+            self.close()
+            raise
 
     def collect(self, target_params: Tree, step: int) -> tuple[Batch, int]:
         version = step // self._config.target_period
@@ -83,11 +88,16 @@ class HostCollector:
 
     def close(self) -> None:
         self._stop.set()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        pairs = zip(self._threads, self._made, strict=True)
+        closing = [thread.submit(lambda x: x.result().close(), made) for thread, made in pairs]
+        futures.wait(closing, timeout=_CLOSING_SECONDS)
+        for thread in self._threads:
+            thread.shutdown(wait=False)
 
     def _start(self, for_step: int, now: int) -> None:
-        actor = self.actors[for_step % len(self.actors)]
-        sequence = self._threads.submit(self._sequence, actor, self._params[actor.device])
+        turn = for_step % len(self.actors)
+        actor = self.actors[turn]
+        sequence = self._threads[turn].submit(self._sequence, actor, self._params[actor.device])
         self._pending.append((sequence, now))
 
     def _sequence(self, actor: HostActor, params: Tree) -> Batch:

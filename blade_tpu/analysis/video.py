@@ -1,6 +1,7 @@
 """Films an episode: the game in colour, what the agent sees, and its intrinsic reward."""
 
 import collections
+import itertools
 import pathlib
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,6 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from blade_tpu.config import Config
 from blade_tpu.errors import RunError
 
 _SIDE, _CAPTION, _TRACE = 336, 32, 112  # Multiples of 16, as H.264 wants.
@@ -46,10 +46,11 @@ def _frame(screen: np.ndarray, seen: np.ndarray, rewards: Sequence[float], score
 
 def write(
     path: pathlib.Path,
-    config: Config,
     moments: Iterable[tuple[np.ndarray, np.ndarray, float, float]],
 ) -> None:
-    """Each moment is a colour frame, an observation, an intrinsic reward and a score."""
+    """Each moment is a colour frame, what the agent saw, an intrinsic reward and a score."""
+    moments = iter(moments)
+    moments = itertools.chain([next(moments)], moments)  # What cannot render leaves no file.
     path.parent.mkdir(parents=True, exist_ok=True)
     rewards: collections.deque[float] = collections.deque(maxlen=_TRACE_STEPS)
     # 15 agent steps a second is Atari's real speed.
@@ -57,8 +58,8 @@ def write(
     command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), "-pix_fmt", "yuv420p"]
     with subprocess.Popen([*command, path.resolve()], stdin=subprocess.PIPE) as encoder:
         assert encoder.stdin
-        for screen, observation, reward, score in moments:
+        for screen, seen, reward, score in moments:
             rewards.append(reward)
-            encoder.stdin.write(_frame(screen, config.family.picture(observation), rewards, score))
+            encoder.stdin.write(_frame(screen, seen, rewards, score))
     if encoder.returncode:
         raise RunError(f"--video: ffmpeg could not write {path}.")

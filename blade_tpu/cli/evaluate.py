@@ -40,6 +40,6 @@ def run(values: dict[str, Any]) -> int:
     if values["video"]:
         from blade_tpu.analysis import video
 
-        video.write(values["video"], loaded.config, loaded.episode())
+        video.write(values["video"], loaded.episode())
         print(f"The video is {values['video']}")
     return 0

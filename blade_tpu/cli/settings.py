@@ -73,7 +73,7 @@ def options(arguments: Sequence[str], own_defaults: Mapping[str, Any] = {}) -> l
             name, _help(field, presets, own_defaults), _parser(field), None, sections[name]
         )
         for name, field in registry.all_fields().items()
-        if "made_from" not in field.metadata
+        if field.metadata.get("help") != ""
     ]
 
 
@@ -85,8 +85,9 @@ def grid_options(
     fields = registry.all_fields()
 
     def several(name: str) -> Callable[[str], tuple[Any, ...]]:
-        parse = single[name].parse
-        if name == "plugin" or type_of(fields[name]) is tuple:  # One value may hold commas.
+        parse, field = single[name].parse, fields[name]
+        if name == "plugin" or type_of(field) is tuple or "spelling" in field.metadata:
+            # One value may hold commas.
             return lambda text: tuple(map(parse, text.split(";")))
         return flags.list_of(absl_flags.BooleanParser().parse if parse is bool else parse)
 

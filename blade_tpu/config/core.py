@@ -27,7 +27,9 @@ def _mixes(config: Any) -> bool:
 # fmt: off
 @dataclasses.dataclass(frozen=True)
 class Main:
-    env: str = setting("maze, an Atari game such as MontezumaRevenge, or gym:ID.", "maze")
+    env: str = setting(
+        "maze, an Atari game such as MontezumaRevenge, another EnvPool task such as Pendulum-v1, "
+        "gym:ID, or gymnax:ID.", "maze")
     method: str = setting("The explorer.", "blade")
     noise: str = setting("Noise added to the environment.", "none")
     regime: str = setting(
@@ -37,13 +39,16 @@ class Main:
         "Length of the run, skipped frames included.", 1_000_000, POSITIVE, largest=_MOST_FRAMES,
         may_change=True)
     seed: int = setting("Seed of everything random.", 0, NOT_NEGATIVE)
-    torso: str = setting("The observation encoder.", "mlp")
+    torso: str = setting("The observation encoder. By default, one that suits it.", "mlp")
     batch_size: int = setting("Sequences in an update, over all devices and hosts.", 32, SIZE)
     plugin: str = setting("A Python file that registers your own components.", "", may_change=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Networks:
+    inputs: str = setting(
+        "standardised uses the mean and spread of all observations so far. scaled, the paper's, "
+        "only divides bytes by 255.", "standardised", choices=("standardised", "scaled"))
     gru_norm: str = setting(
         "layer standardises the closed-loop GRU's pre-activations, so that it cannot saturate. "
         "none is the paper's.", "layer", choices=("none", "layer"))
@@ -71,6 +76,9 @@ class Learning:
     mixing_rule: str = setting(
         "adaptive raises lambda while the game's reward stalls, and lowers it while that rises.",
         "fixed", choices=("fixed", "adaptive"))
+    reward_norm: str = setting(
+        "centred also takes off the rewards' means, so that a constant one drowns nothing. scaled, "
+        "the paper's, only divides by their deviations.", "centred", choices=("centred", "scaled"))
     reward_decay: float = setting("Decay of the reward normalisers' moments.", 0.99, BELOW_ONE)
     value_weight: float = setting("Weight of the value loss.", 0.5, NOT_NEGATIVE)
     entropy_weight: float = setting("Weight of the entropy loss.", 1e-3, NOT_NEGATIVE)
@@ -80,6 +88,9 @@ class Learning:
     initial_kl_multiplier: float = setting("V-MPO's first alpha.", 0.5, POSITIVE)
     temperature_bound: float = setting("V-MPO's epsilon_eta.", 0.01, POSITIVE)
     kl_bound: float = setting("V-MPO's epsilon_alpha.", 0.005, POSITIVE)
+    spread_kl_bound: float = setting(
+        "The same for the spread of continuous actions. --kl_bound is then their mean's.", 5e-4,
+        POSITIVE, only_if=lambda config: config.family.may_be_continuous)
     target_period: int = setting(
         "Updates between copies to V-MPO's target network, which acts.", 10, POSITIVE)
     popart_step: float = setting(

@@ -21,7 +21,7 @@ from blade_tpu.errors import InputError, suggestion
 BUILT_IN = {
     "env": {
         "maze": "envs.maze.doors:Maze",
-        "gym": "envs.gym:Gym",
+        "gym": "envs.gym.family:Gym",
         "atari": "envs.atari:Atari",
     },
     "noise": {
@@ -29,10 +29,14 @@ BUILT_IN = {
         "pixel": "envs.noises.pixel:Pixel",
         "actionable": "envs.noises.actionable:Actionable",
         "sticky": "envs.noises.sticky:Sticky",
+        "gaussian": "envs.noises.gaussian:Gaussian",
+        "boxes": "envs.noises.boxes:Boxes",
+        "tv": "envs.noises.tv:Tv",
     },
     "torso": {
         "resnet": "networks.torsos.resnet:ResNet",
         "nature": "networks.torsos.nature:Nature",
+        "small": "networks.torsos.small:Small",
         "mlp": "networks.torsos.mlp:Mlp",
     },
     "method": {
@@ -114,7 +118,6 @@ def add(role: str, name: str, component: Any) -> None:
 
 # Each takes a name and a class.
 register = functools.partial(add, "method")
-register_env = functools.partial(add, "env")
 register_noise = functools.partial(add, "noise")
 register_torso = functools.partial(add, "torso")
 

@@ -44,7 +44,7 @@ def setting(text: str, default: Any, rule: Rule | None = None, **metadata: Any) 
         **metadata: `choices`, what a word may be. `largest`, a number's limit in place of its
             type's. `may_change`, whether it leaves the experiment the same. `only_if`, a test of
             the config, without which it has no effect. `made_from`, the setting that it is read
-            from.
+            from. `spelling`, which gives a text its one form. Such a text may hold commas.
     """
     about = {"help": text, "rule": rule, "built_in": True}
     return dataclasses.field(default=default, metadata=about | metadata)
@@ -69,7 +69,7 @@ def checked(field: Field, value: Any) -> Any:
             + suggestion(str(value), map(str, choices))
         )
     if kind is str:
-        return str(value)
+        return field.metadata.get("spelling", str)(value)
     if kind is tuple:
         if isinstance(value, str) or not isinstance(value, Iterable):
             raise InputError(f"{flag} must be a list, got {value!r}.")

@@ -12,7 +12,7 @@ from blade_tpu.config.settings import FRACTION, SIZE, Values, setting
 from blade_tpu.devices import cores
 from blade_tpu.envs.host import HostEnvs
 from blade_tpu.errors import InputError, RunError, suggestion
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
 from blade_tpu.types import EnvSpec, TimeStep
 
 SIDE = 84
@@ -55,8 +55,10 @@ class Atari(HostEnvs):
         "action_size": 32, "head_size": 256, "predictor_size": 512, "horizon": 8,
         "sequence_length": 128, "learning_rate": 1e-4, "discount": 0.999, "popart_step": 1e-4,
         "log_frames": 0, "checkpoint_seconds": 600, "eval_frames": 20_000_000,
+        "inputs": "scaled", "reward_norm": "scaled",
     }
     # fmt: on
+    may_be_continuous = False
     frames_per_step = 4
     accelerator_envs = 400  # The paper's actors.
 
@@ -123,7 +125,7 @@ class Atari(HostEnvs):
         return self.timestep(frames[:, 0, :, :, None], room=self._room(info))
 
     def step(self, actions: np.ndarray) -> TimeStep:
-        actions = self._spec.actions.checked(actions)  # EnvPool would crash.
+        actions = self._spec.actions.from_env(actions)  # EnvPool would crash.
         frames, reward, _, truncated, info = self._pool.step(actions)
         game_over = info["terminated"].astype(bool)
         step = self.timestep(

@@ -4,8 +4,16 @@ import functools
 from typing import Any
 
 from blade_tpu.config import Config, registry
+from blade_tpu.envs.family import Family
 from blade_tpu.envs.noises.none import Noise
 from blade_tpu.types import EnvSpec
+
+
+def register_env(name: str, family: Any) -> None:
+    """Takes a subclass of `HostEnvs` or `DeviceEnv`, or what makes a Gymnasium environment."""
+    if not (isinstance(family, type) and issubclass(family, Family)):
+        family = registry.find("env", "gym").of(family)
+    registry.add("env", name, family)
 
 
 def resolve(config: Config) -> Config:
@@ -15,7 +23,8 @@ def resolve(config: Config) -> Config:
         if component is None:
             raise registry.unknown(role, getattr(config, role))
     family = config.family
-    return config.replace(env=family.spelling(config.env), **family.resolved(config))
+    config = config.replace(env=family.spelling(config.env))
+    return config.replace(**family.resolved(config))
 
 
 @functools.lru_cache(64)

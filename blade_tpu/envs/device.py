@@ -29,7 +29,7 @@ class DeviceEnv(Family):
     on_device = True
 
     def __init__(self, config: Config) -> None:
-        self.config = config
+        self.config, self.episode_steps = config, config.episode_steps
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Tree:
@@ -45,7 +45,8 @@ class DeviceEnv(Family):
 
     def render(self, state: Tree) -> np.ndarray:
         """A state on the host as a colour picture, [H, W, 3]."""
-        return self.picture(np.asarray(self.observe(state).observation))
+        spec = self.spec(self.config)
+        return self.picture(spec.main, np.asarray(spec.main_of(self.observe(state).observation)))
 
 
 class Episode(struct.PyTreeNode):
@@ -74,7 +75,7 @@ def advance(env: DeviceEnv, episode: Episode, action: Array, key: Array) -> Epis
     sight, ended = env.observe(state), timestep(env, episode).last
     rooms, score = episode.rooms | _room_bit(sight), episode.score + sight.reward
     moved = Episode(state, episode.elapsed + 1, episode.limit, rooms, score)
-    fresh = start(env, key, env.config.episode_steps)
+    fresh = start(env, key, env.episode_steps)
     return jax.tree.map(lambda new, old: jnp.where(ended, new, old), fresh, moved)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from blade_tpu.config import Config
 from blade_tpu.config.settings import Values
+from blade_tpu.spaces.observations import Part
 from blade_tpu.types import EnvSpec
 
 
@@ -16,12 +17,14 @@ class Family(abc.ABC):
     Attributes:
         preset: Its defaults for other settings.
         on_device: Whether it steps on the learner's devices.
+        may_be_continuous: Whether its actions can be.
         frames_per_step: How many of its own frames an action lasts.
         accelerator_envs: About how many environments keep accelerators busy, if over a batch.
     """
 
     preset: ClassVar[Values] = {}
     on_device = False
+    may_be_continuous = True
     frames_per_step = 1
     accelerator_envs = 0
 
@@ -52,13 +55,6 @@ class Family(abc.ABC):
         return None
 
     @classmethod
-    def picture(cls, observation: np.ndarray) -> np.ndarray:
-        """An observation for a video. Further channels get a colour each. Vectors are stripes."""
-        if observation.ndim == 1:
-            shades = (127.5 * (1 + np.tanh(observation))).astype(np.uint8)
-            return np.tile(shades, (len(observation), 1))
-        channels = observation.shape[-1]
-        if channels in (1, 3):
-            return observation.squeeze(-1) if channels == 1 else observation
-        palette = np.random.default_rng(0).uniform(0.2, 1, (channels, 3))
-        return np.minimum(observation @ palette, 255).astype(np.uint8)
+    def picture(cls, part: Part, array: np.ndarray) -> np.ndarray:
+        """The main part of an observation, for a video."""
+        return part.picture(array)

@@ -8,7 +8,7 @@ import numpy as np
 from blade_tpu.config import Config
 from blade_tpu.envs.family import Family
 from blade_tpu.errors import InputError
-from blade_tpu.types import TimeStep
+from blade_tpu.types import TimeStep, Tree
 
 MOST_ENVS = 16_384
 
@@ -45,11 +45,12 @@ class HostEnvs(Family):
 
     def timestep(
         self,
-        observation: np.ndarray,
+        observation: Tree,
         reward: np.ndarray | float = 0.0,
         terminal: np.ndarray | bool = False,
         truncated: np.ndarray | bool = False,
         room: np.ndarray | None = None,
+        place: np.ndarray | None = None,
     ) -> TimeStep:
         """Adds the episodes' flags and totals to what the environments returned."""
         first = self._ended
@@ -58,6 +59,7 @@ class HostEnvs(Family):
         self._score = np.where(first, 0, self._score) + reward
         if room is not None:
             self._rooms = np.where(first, 0, self._rooms) | (1 << room.astype(np.uint32))
+        place = room if place is None else place
         return TimeStep(
             observation=observation,
             reward=reward,
@@ -66,5 +68,5 @@ class HostEnvs(Family):
             terminal=~first & terminal,
             score=self._score,
             rooms=self._rooms,
-            place=np.zeros(len(first), np.int32) if room is None else room.astype(np.int32),
+            place=np.zeros(len(first), np.int32) if place is None else place.astype(np.int32),
         )

@@ -20,12 +20,13 @@ class FixedFeatures(struct.PyTreeNode):
 
     Attributes:
         encoder: Never trained.
-        mean: Of each pixel, under the random policy that a run starts with.
+        mean: Of each pixel, under the random policy that a run starts with. None where the
+            run's own statistics serve.
         deviation: The mean of the pixels' deviations. It is 0 until a batch has set both.
     """
 
     encoder: Tree
-    mean: Array
+    mean: Tree
     deviation: Array
 
     def fitted(self, observations: Array) -> "FixedFeatures":
@@ -56,24 +57,27 @@ class Disagreement(Method):
             return jnp.stack([hk.to_module(member)("member")(inputs) for _ in range(MEMBERS)])
 
         self._ensemble = network(ensemble)
+        parts = agent.spec.parts
+        self._standardises = config.inputs == "scaled" and len(parts) == 1 and not parts[0].codes
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         ensemble_key, encoder_key = jax.random.split(key)
         agent = self.agent
         latent, action = jnp.zeros((1, agent.config.latent_size)), agent.spec.actions.noops(1)
-        fixed = FixedFeatures(
-            agent.encoder.init(encoder_key), jnp.zeros(agent.spec.observation_shape), jnp.float32(0)
-        )
+        mean = jnp.zeros(agent.spec.observation_shape) if self._standardises else None
+        fixed = FixedFeatures(agent.encoder.init(encoder_key), mean, jnp.float32(0))
         return self._ensemble.init(ensemble_key, latent, action), fixed
 
     def loss_and_reward(
         self, params: Tree, state: FixedFeatures, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
         """r_t = Var_i f_i(z_t, a_t), averaged over the latent. It never looks at z_{t+1}."""
-        observations = jnp.float32(batch.steps.observation)
-        state = state.fitted(observations)
-        standard = (observations - state.mean) / jnp.where(state.deviation > 0, state.deviation, 1)
-        latent = self.agent.encoder.apply(state.encoder, standard)
+        encoder, seen = self.agent.encoder, batch.steps.observation
+        if self._standardises:
+            encoder, seen = encoder.seeing(None), jnp.float32(seen)
+            state = state.fitted(seen)
+            seen = (seen - state.mean) / jnp.where(state.deviation > 0, state.deviation, 1)
+        latent = encoder.apply(state.encoder, seen)
         guesses = self.agent.backend.run(self._ensemble.apply, params, latent[:-1], batch.action)
 
         def sample(key: Array) -> Array:

@@ -10,11 +10,12 @@ from blade_tpu.explorers.damping import Damped
 from blade_tpu.explorers.method import Method, initial_memory
 from blade_tpu.learning import mixing, rewards, values, vmpo
 from blade_tpu.learning.report import Report, report
+from blade_tpu.networks import inputs
 from blade_tpu.networks.agent import Agent
+from blade_tpu.spaces.observations import map_parts
 from blade_tpu.types import (
     AXIS,
     Array,
-    Background,
     Batch,
     Curiosity,
     Episodes,
@@ -52,7 +53,7 @@ class LearnerState(struct.PyTreeNode):
     params: Params
     optimiser: optax.OptState
     target_params: Tree
-    statistics: Background | None
+    statistics: Tree
     explorer: Tree
     reward_moments: dict[str, rewards.Moments]
     mix: mixing.Mixing | None
@@ -79,6 +80,7 @@ class Learner:
     def __init__(self, agent: Agent) -> None:
         self.agent, self.config = agent, agent.config
         self.explorer = self._explorer_of(agent)
+        self._standardises = self.config.inputs == "standardised" and not agent.spec.centred
         self._optimiser = optax.adam(self.config.learning_rate)
 
     def _explorer_of(self, agent: Agent) -> Method:
@@ -91,14 +93,17 @@ class Learner:
         rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)
         return Memories(rows, jnp.zeros(count, bool))
 
-    def init(self, key: Array, statistics: Background | None = None) -> LearnerState:
+    def init(self, key: Array, statistics: Tree = None) -> LearnerState:
         """`statistics` are measured, for a spec that is centred. Without them they are blank."""
-        if self.agent.spec.centred and statistics is None:
-            statistics = Background(jnp.zeros(self.agent.spec.observation_shape), jnp.float32(1))
+        spec = self.agent.spec
+        if spec.centred:
+            statistics = statistics or inputs.initial(spec.main).replace(batches=None)
+        elif self._standardises:
+            statistics = map_parts(inputs.initial, spec.parts)
         agent_key, explorer_key, noise_key = jax.random.split(key, 3)
         agent = self.agent.init(agent_key)
         explorer_params, explorer_state = self.explorer.init(explorer_key, agent["encoder"])
-        multipliers = vmpo.Multipliers.initial(self.config)
+        multipliers = vmpo.Multipliers.initial(self.config, spec.actions.is_continuous)
         params = Params(agent, values.initial_layer(self.config), explorer_params, multipliers)
         return LearnerState(
             params=params,
@@ -156,9 +161,9 @@ class Learner:
         config, valid = self.config, batch.valid
         features, curiosity = self.curiosity(params, state, batch, memories)
         raw = {"extrinsic": batch.steps.reward[1:], "intrinsic": curiosity.reward}
-        mix = state.mix
+        mix, factor = state.mix, 1 if state.mix is None else state.mix.factor
         reward, moments, reward_metrics = rewards.mix(
-            config, state.reward_moments, raw, valid, 1 if mix is None else mix.factor
+            config, state.reward_moments, raw, valid, factor, batch.steps.terminal[1:]
         )
         if mix is not None:
             reward_metrics["intrinsic_weight"] = config.intrinsic_weight * mix.factor
@@ -204,6 +209,10 @@ class Learner:
         self, state: LearnerState, batch: Batch, memories: Memories | None = None
     ) -> tuple[Params, tuple[LearnerState, Scalars, Curiosity]]:
         """Returns the gradients, all-reduced, and what `loss` returns beside its value."""
+        if self._standardises:
+            seen = jax.tree.map(lambda x: x[1:], batch.steps.observation)
+            statistics = map_parts(inputs.updated, self.agent.spec.parts, state.statistics, seen)
+            state = state.replace(statistics=statistics)
         with self.agent.backend.products():
             differentiated = jax.grad(self.loss, has_aux=True)
             gradients, extras = differentiated(state.params, state, batch, memories)

@@ -24,6 +24,7 @@ class Report(struct.PyTreeNode):
         reward_by_place: The sum of their normalised intrinsic rewards, [P].
         rooms: Above 0 for each room that was entered, [R].
         faults: Above 0 for each of `FAULTS` that occurred.
+        trail: If places are counted: ids [B], and `place`, `first` and `last`, [B, T + 1].
     """
 
     means: Scalars
@@ -32,6 +33,7 @@ class Report(struct.PyTreeNode):
     reward_by_place: Array
     rooms: Array
     faults: Scalars
+    trail: Tree = None
 
 
 def _differs_between_devices(state: Tree) -> Array:
@@ -47,8 +49,9 @@ def _differs_between_devices(state: Tree) -> Array:
 def report(
     spec: EnvSpec, batch: Batch, scalars: Scalars, intrinsic_reward: Array, explorer_state: Tree
 ) -> Report:
+    observations = jax.tree.leaves(batch.steps.observation)
     faults = {
-        "observation": ~jnp.isfinite(batch.steps.observation).all(),
+        "observation": ~jnp.array([jnp.isfinite(x).all() for x in observations]).all(),
         "reward": ~jnp.isfinite(batch.steps.reward).all(),
         "state": _differs_between_devices(explorer_state),
     }
@@ -63,7 +66,7 @@ def report(
         "all_rooms": rooms == spec.num_rooms,
     }
     episodes = {name: jnp.sum(jnp.float32(x), where=steps.last) for name, x in per_episode.items()}
-    by_place = jnp.zeros(spec.num_places).at[steps.place]
+    by_place = jnp.zeros(spec.num_places).at[steps.place % spec.num_places]
     sums = Report(
         means={},
         episodes=episodes,
@@ -72,4 +75,8 @@ def report(
         rooms=entered.sum((0, 1)),
         faults=jax.tree.map(jnp.int32, faults),
     )
-    return jax.lax.psum(sums, AXIS).replace(means=jax.lax.pmean(scalars, AXIS))
+    trail = batch.env_id, batch.steps.place.T, batch.steps.first.T, batch.steps.last.T
+    return jax.lax.psum(sums, AXIS).replace(
+        means=jax.lax.pmean(scalars, AXIS),
+        trail=jax.lax.all_gather(trail, AXIS, tiled=True) if spec.counts_places else None,
+    )

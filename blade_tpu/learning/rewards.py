@@ -23,9 +23,13 @@ class Moments(struct.PyTreeNode):
         return cls(jnp.float32(0), jnp.float32(0), jnp.float32(1))
 
     @property
-    def deviation(self) -> Array:
+    def debiased(self) -> rlax.EmaMoments:
         state = rlax.EmaState(mu=self.mean, nu=self.mean_square, decay_product=self.decay_product)
-        return jnp.sqrt(state.debiased_moments().variance + _EPSILON)
+        return state.debiased_moments()
+
+    @property
+    def deviation(self) -> Array:
+        return jnp.sqrt(self.debiased.variance + _EPSILON)
 
 
 def valid_mean(values: Array, valid: Array) -> Array:
@@ -44,12 +48,34 @@ def updated(moments: Moments, rewards: Array, valid: Array, decay: float) -> Mom
     )
 
 
+def _centred(
+    config: Config, moments: dict[str, Moments], raw: dict[str, Array], terminal: Array | bool
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Returns each reward less its mean, and what to divide it by, which a constant cannot shrink.
+
+    The game's mean goes on being taken off after a game over, which is paid there in one sum. So
+    its best policy stays the same. Curiosity gets no such sum, and so gives no reason to put a game
+    over off. In the intrinsic regime it keeps its mean, which is the only reason to stay alive.
+    """
+    game, curiosity = (moments[kind].debiased for kind in ("extrinsic", "intrinsic"))
+    steps = jnp.where(terminal, 1 / (1 - config.discount), 1)
+    centred = {
+        "extrinsic": raw["extrinsic"] - game.mean * steps,
+        "intrinsic": raw["intrinsic"] - curiosity.mean * (config.regime == "mixed"),
+    }
+    return centred, {
+        "extrinsic": jnp.sqrt(game.variance + jnp.square(game.mean) + _EPSILON**4),
+        "intrinsic": jnp.maximum(moments["intrinsic"].deviation, 0.01 * jnp.abs(curiosity.mean)),
+    }
+
+
 def mix(
     config: Config,
     moments: dict[str, Moments],
     raw: dict[str, Array],
     valid: Array,
     factor: Array | float = 1,
+    terminal: Array | bool = False,
 ) -> tuple[Array, dict[str, Moments], Scalars]:
     """Returns (1 - gamma)(r_e / sigma_e + lambda r_i / sigma_i), new moments and metrics.
 
@@ -57,7 +83,10 @@ def mix(
     `extrinsic` and `intrinsic`, and rewards are [T, B]. Lambda is `factor` x --intrinsic_weight.
     """
     moments = {kind: updated(moments[kind], raw[kind], valid, config.reward_decay) for kind in raw}
-    scaled = {kind: jnp.where(valid, raw[kind] / moments[kind].deviation, 0) for kind in raw}
+    shifted, scales = raw, {kind: moments[kind].deviation for kind in raw}
+    if config.reward_norm == "centred":
+        shifted, scales = _centred(config, moments, raw, terminal)
+    scaled = {kind: jnp.where(valid, shifted[kind] / scales[kind], 0) for kind in raw}
     reward = scaled["intrinsic"]
     if config.regime == "mixed":
         reward = scaled["extrinsic"] + factor * config.intrinsic_weight * reward
@@ -65,5 +94,5 @@ def mix(
     for kind in raw:
         metrics[f"{kind}_reward_raw"] = valid_mean(raw[kind], valid)
         metrics[f"{kind}_reward_normalised"] = valid_mean(scaled[kind], valid)
-        metrics[f"{kind}_reward_deviation"] = moments[kind].deviation
+        metrics[f"{kind}_reward_deviation"] = scales[kind]
     return (1 - config.discount) * reward, moments, metrics

@@ -6,23 +6,23 @@ import rlax
 from flax import struct
 
 from blade_tpu.config import Config
-from blade_tpu.spaces import PolicyTerms
-from blade_tpu.types import AXIS, Array, Scalars
+from blade_tpu.spaces.actions import PolicyTerms
+from blade_tpu.types import AXIS, Array, Scalars, Tree
 
 SMALLEST_MULTIPLIER = 1e-8
 
 
 class Multipliers(struct.PyTreeNode):
-    """V-MPO's Lagrange multipliers, eta and alpha."""
+    """V-MPO's Lagrange multipliers, eta and alpha, and a second alpha for a Gaussian's spread."""
 
     temperature: Array
     kl: Array
+    spread_kl: Tree = None
 
     @classmethod
-    def initial(cls, config: Config) -> "Multipliers":
-        return cls(
-            jnp.float32(config.initial_temperature), jnp.float32(config.initial_kl_multiplier)
-        )
+    def initial(cls, config: Config, is_continuous: bool) -> "Multipliers":
+        alpha = jnp.float32(config.initial_kl_multiplier)
+        return cls(jnp.float32(config.initial_temperature), alpha, alpha if is_continuous else None)
 
     def projected(self) -> "Multipliers":
         """Below RLax's clip a multiplier would get no gradient, and stay there for ever."""
@@ -48,14 +48,18 @@ def losses(
     best = jax.lax.pmax(jnp.max(advantage, where=valid, initial=-jnp.inf), AXIS)
     best = jnp.where(best == -jnp.inf, 0, best)
 
-    log_probability, entropy, kl = terms
+    log_probability, entropy, kl, spread_kl = terms
+    constraints = [(kl, rlax.LagrangePenalty(multipliers.kl, config.kl_bound))]
+    if spread_kl is not None:
+        penalty = rlax.LagrangePenalty(multipliers.spread_kl, config.spread_kl_bound)
+        constraints.append((spread_kl, penalty))
     _, parts = rlax.vmpo_loss(
         sample_log_probs=log_probability,
         advantages=advantage - best,
         temperature_constraint=rlax.LagrangePenalty(
             multipliers.temperature, config.temperature_bound
         ),
-        kl_constraints=[(kl, rlax.LagrangePenalty(multipliers.kl, config.kl_bound))],
+        kl_constraints=constraints,
         restarting_weights=mask,
         top_k_fraction=config.top_k_fraction,
         axis_name=AXIS,
@@ -73,4 +77,6 @@ def losses(
         "temperature": multipliers.temperature,
         "kl_multiplier": multipliers.kl,
     }
+    if spread_kl is not None:
+        metrics |= {"spread_kl": jnp.mean(spread_kl), "spread_kl_multiplier": multipliers.spread_kl}
     return named, metrics

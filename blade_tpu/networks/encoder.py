@@ -1,30 +1,56 @@
 """The observation encoder f: O -> R^N (appendix B.1)."""
 
 import copy
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from blade_tpu.config import Config
+from blade_tpu.errors import InputError
+from blade_tpu.networks import inputs
 from blade_tpu.networks.backend import Backend
 from blade_tpu.networks.chunks import map_chunks
 from blade_tpu.networks.dense import linear
+from blade_tpu.networks.torsos.mlp import Mlp
+from blade_tpu.networks.torsos.nature import Nature
+from blade_tpu.networks.torsos.small import Small
+from blade_tpu.networks.torsos.torso import Torso
 from blade_tpu.networks.transform import network
-from blade_tpu.types import Array, Background, EnvSpec, Tree
+from blade_tpu.spaces.observations import Part, joined, map_parts, split
+from blade_tpu.types import Array, EnvSpec, Statistics, Tree
+
+_BY_SIZE: dict[str, Any] = {"nature": Nature, "small": Small, "mlp": Mlp}
+
+
+def suitable_torso(part: Part) -> str:
+    return next(name for name, torso in _BY_SIZE.items() if torso.suits(part))
 
 
 class Encoder:
-    """A torso and a linear layer, from observations [..., *shape] to float32 latents [..., N]."""
+    """A torso for each part and a linear layer, from observations to float32 latents [..., N].
+
+    `--torso` takes the main part, and every other that it suits.
+    """
 
     def __init__(self, config: Config, spec: EnvSpec, backend: Backend) -> None:
-        self._spec, self._backend = spec, backend
-        self._statistics: Background | None = None
-        torso = config.components["torso"](config, spec.observation_shape, backend.kernels)
-        self._chunk = torso.chunk_frames if backend.kernels.chunked else None
-        self._torso = network(lambda x: torso(x).reshape(len(x), -1))
+        self._parts, self._backend, chosen = spec.parts, backend, config.components["torso"]
+        if not chosen.suits(spec.main):
+            side = chosen.smallest_image
+            raise InputError(
+                f"--torso={config.torso} needs images of at least {side}x{side}, but "
+                f"{config.env} gives {spec.main}. Use --torso={suitable_torso(spec.main)}."
+            )
+
+        def torso_of(part: Part) -> Torso:
+            torso = chosen if chosen.suits(part) else _BY_SIZE[suitable_torso(part)]
+            return torso(config, backend.kernels)
+
+        self._torsos = map_parts(torso_of, spec.parts)
+        self._statistics: Tree = None
         self._projection = network(lambda x: linear("latent", x, config.latent_size))
 
-    def seeing(self, statistics: Background | None) -> "Encoder":
+    def seeing(self, statistics: Tree) -> "Encoder":
         """This encoder, with inputs that are standardised by the run's `statistics`."""
         encoder = copy.copy(self)
         encoder._statistics = statistics
@@ -32,25 +58,38 @@ class Encoder:
 
     def init(self, key: Array) -> Tree:
         torso_key, projection_key = jax.random.split(key)
-        blank = jnp.zeros((1, *self._spec.observation_shape), self._backend.dtype)
-        torso = self._torso.init(torso_key, blank)
-        width = jax.eval_shape(self._torso.apply, torso, blank).shape
-        projection = self._projection.init(projection_key, jnp.zeros(width))
-        return jax.tree.map(jnp.float32, {"torso": torso, "projection": projection})
+        count, params, width = len(self._parts), [], 0
+        keys = jax.random.split(torso_key, count) if count > 1 else [torso_key]
+        for part, torso, key in zip(
+            self._parts, split(self._parts, self._torsos), keys, strict=True
+        ):
+            blank = jnp.zeros((1, *inputs.shape_of(part)), self._backend.dtype)
+            params.append(network(torso).init(key, blank))
+            width += jax.eval_shape(network(torso).apply, params[-1], blank).size
+        projection = self._projection.init(projection_key, jnp.zeros((1, width)))
+        return jax.tree.map(
+            jnp.float32, {"torso": joined(self._parts, params), "projection": projection}
+        )
 
-    def apply(self, params: Tree, observations: Array) -> Array:
-        leading = observations.shape[: -len(self._spec.observation_shape)]
-        # GroupNorm takes only the first axis as the batch.
-        frames = observations.reshape(-1, *self._spec.observation_shape)
+    def apply(self, params: Tree, observations: Tree) -> Array:
+        parts = self._parts
+        leading = split(parts, observations)[0].shape[: -len(parts[0].shape)]
+        statistics = self._statistics or joined(parts, [None] * len(parts))
 
-        def encode(params: Tree, still: Background | None, frames: Array) -> Array:
-            def torso(frames: Array) -> Array:
-                x = frames.astype(self._backend.dtype)
-                if frames.dtype == jnp.uint8:
-                    x = x / 255 if still is None else (x - still.mean) / still.deviation
-                return self._torso.apply(params["torso"], x)
-
-            flat = map_chunks(torso, frames, self._chunk)
+        def encode(params: Tree) -> Array:
+            trees = self._torsos, params["torso"], statistics, observations
+            flat = jnp.concatenate(split(parts, map_parts(self._flat, parts, *trees)), -1)
             return self._projection.apply(params["projection"], flat)
 
-        return self._backend.run(encode, params, self._statistics, frames).reshape(*leading, -1)
+        return self._backend.run(encode, params).reshape(*leading, -1)
+
+    def _flat(
+        self, part: Part, torso: Torso, params: Tree, statistics: Statistics | None, x: Array
+    ) -> Array:
+        def features(frames: Array) -> Array:
+            numbers = inputs.prepared(part, statistics, frames, self._backend.dtype)
+            return network(torso).apply(params, numbers).reshape(len(frames), -1)
+
+        chunk = torso.chunk_frames if self._backend.kernels.chunked else None
+        # GroupNorm takes only the first axis as the batch.
+        return map_chunks(features, x.reshape(-1, *part.shape), chunk)

@@ -15,6 +15,8 @@ MARK = "format_version"
 
 # What a run did if it is older than a setting.
 _BEFORE_THEY_EXISTED: Values = {
+    "inputs": "scaled",
+    "reward_norm": "scaled",
     "life_loss": "ignored",
     "atari_pixels": "scaled",
     "kappa_rule": "fixed",
@@ -46,6 +48,8 @@ def current_settings(stored: Values, version: int) -> Values:
     if version >= 3:
         return stored
     everything = _BEFORE_THEY_EXISTED | stored
+    if stored["env"].startswith("gym:"):
+        everything |= {"read_as": "plain", "keeps_own_limit": True}
     if stored["method"] not in registry.BUILT_IN["method"]:
         return everything
     return Config(**everything).settings

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import resource
 import sys
 import time
@@ -21,7 +22,8 @@ from blade_tpu.devices import Devices
 from blade_tpu.envs import atari
 from blade_tpu.learning.learner import Learner
 from blade_tpu.networks.backend import Backend
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
+from blade_tpu.spaces.observations import map_parts
 from blade_tpu.training import assembly, placement
 from blade_tpu.training.stopwatch import Stopwatch
 from blade_tpu.training.trainer import Trainer
@@ -70,11 +72,13 @@ def _matmul_rate(config: Config, platform: str) -> float:
 
 def _synthetic_batch(config: Config, spec: EnvSpec) -> Batch:
     rng, shape = np.random.default_rng(0), (config.sequence_length + 1, config.batch_size)
-    frames = rng.integers(0, 256, (*shape, *spec.observation_shape), np.uint8)
-    actions, first = rng.integers(0, spec.num_actions, shape), rng.random(shape) < 0.002
-    return Batch.of(
-        config.history_size, spec, frames.astype(spec.observation_dtype), actions, first
+    frames = map_parts(
+        lambda x: rng.integers(0, x.codes or 256, (*shape, *x.shape), np.uint8).astype(x.dtype),
+        spec.parts,
     )
+    words = rng.integers(2**32, size=math.prod(shape), dtype=np.uint32)
+    actions = np.reshape(spec.actions.random(jnp.asarray(words)), (*shape, *spec.actions.shape))
+    return Batch.of(config.history_size, spec, frames, actions, rng.random(shape) < 0.002)
 
 
 def flops_per_step(config: Config, spec: EnvSpec, acting: bool) -> float:

@@ -15,6 +15,7 @@ from blade_tpu.errors import InputError
 from blade_tpu.learning.learner import Learner, LearnerState
 from blade_tpu.networks.agent import Agent
 from blade_tpu.networks.backend import Backend
+from blade_tpu.networks.encoder import suitable_torso
 from blade_tpu.storage import checkpoints
 from blade_tpu.training import placement
 from blade_tpu.types import EnvSpec
@@ -25,6 +26,9 @@ _MOST_MAPPINGS = 30_000  # Of the 65,530 that Linux allows a process.
 def checked(config: Config) -> Config:
     """Resolves names and files, and sees that the components suit each other."""
     config = catalog.resolve(config)
+    chosen_by = (getattr(component, "preset", {}) for component in config.components.values())
+    if not any("torso" in settings for settings in (config.typed, *chosen_by)):
+        config = config.replace(torso=suitable_torso(catalog.spec(config).main))
     Agent(config, catalog.spec(config), Backend.of(config, "cpu"))
     if config.learner_devices:
         placement.check_batch(config, config.learner_devices)
@@ -60,7 +64,7 @@ def check_size(learner: Learner) -> None:
     """Refuses a run that cannot fit in memory. Each figure is a lower bound."""
     config, spec = learner.config, learner.agent.spec
     memories = jax.eval_shape(lambda: learner.initial_memories(config.num_envs))
-    frame = math.prod(spec.observation_shape) * spec.observation_dtype(0).nbytes
+    frame = _bytes(jax.eval_shape(spec.blank))
     activations = 4 * (config.latent_size + 4 * config.history_size + 2 * config.head_size)
     needs = {
         "the networks' sizes": _bytes(state_shapes(learner)),

@@ -23,6 +23,7 @@ from blade_tpu.training.recorder import Recorder
 from blade_tpu.training.stopwatch import Stopwatch
 from blade_tpu.training.tally import Tally
 from blade_tpu.training.trainer import Trainer
+from blade_tpu.types import EnvSpec
 
 _SYNC_SECONDS = 0.5  # The host waits for the devices about this often.
 _MOST_QUEUED_UPDATES = 100
@@ -73,7 +74,7 @@ def train(typed: Values, workdir: str | os.PathLike[str]) -> Outcome:
             return Outcome(frames)
         tally, recorder = Tally.start(config, learner.agent.spec, saved), None
         if hosts.is_leader():
-            log.info(_opening_line(config, devices, frames))
+            log.info(_opening_line(config, learner.agent.spec, devices, frames))
             resume.explain(config, typed)
             recorder = Recorder(folder, config, tally.progress(step))
             stack.callback(recorder.close)
@@ -109,11 +110,14 @@ def _open(
     return saved
 
 
-def _opening_line(config: Config, devices: Devices, frames: int) -> str:
+def _opening_line(config: Config, spec: EnvSpec, devices: Devices, frames: int) -> str:
     return (
         f"{f'Resuming at {frames:,} frames:' if frames else 'Training'} {config.method} on "
         f"{config.env} ({config.regime}, noise {config.noise}), {config.num_envs} environments, "
-        f"{len(devices.all_learners)} {devices.platform} learner device(s)."
+        f"{len(devices.all_learners)} {devices.platform} learner device(s). "
+        f"The {config.torso} torso reads {', '.join(map(str, spec.parts))}"
+        + "".join(f"; {name} is left out" for name in spec.left_out)
+        + "."
     )
 
 
@@ -202,6 +206,7 @@ class _Loop:
     def _save(self) -> None:
         snapshot = self.trainer.snapshot() | {
             "totals": self.tally.totals,
+            "places": self.tally.coverage and self.tally.coverage.state(),
             "seconds": self._seconds(),
             migrations.MARK: run_folder.FORMAT_VERSION,
         }

@@ -28,7 +28,9 @@ class ProgressBar:
 
     def show(self, row: Row) -> None:
         config = self._config
-        key = config.family.coverage_metric(config) or "episode_return"
+        explores = config.regime == "intrinsic" and "places_total" in row
+        key = config.family.coverage_metric(config)
+        key = key or ("places_per_episode" if explores else "episode_return")
         if key in row:
             self._key_text = f"{key} {row[key]:.4g}"
         if not self._bar.disable:

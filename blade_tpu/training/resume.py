@@ -63,10 +63,11 @@ def explain(config: Config, typed: Values) -> None:
         log.warning("No effect on this run: %s.", " ".join(as_flags(unused)))
     plain = {name: getattr(config, name) for name in (*_COMPONENTS, "regime")}
     defaults = Config(**plain, _strict=False)
+    derived = {*typed, "num_envs", *config.family.resolved(config)}
     kept = {
         name: value
         for name, value in config.experiment.items()
-        if name not in {*typed, "num_envs", "maze_layout"} and value != getattr(defaults, name)
+        if name not in derived and value != getattr(defaults, name)
     }
     if kept:
         log.info("Kept from the stored run: %s.", " ".join(as_flags(kept)))

@@ -9,6 +9,7 @@ from blade_tpu.config import Config
 from blade_tpu.learning.report import Report
 from blade_tpu.storage import checkpoints
 from blade_tpu.storage.metrics import Row
+from blade_tpu.training.coverage import Coverage
 from blade_tpu.types import EnvSpec
 
 
@@ -20,11 +21,13 @@ class Tally:
         config: The run's.
         totals: Cover the whole run, and are in its checkpoints: `visits` and `reward_by_place`
             [P], and `first_visit` [R], the frames when each room was first entered, or -1.
+        coverage: If the environment tells places apart.
         updates: Reports since the last row.
     """
 
     config: Config
     totals: dict[str, np.ndarray]
+    coverage: Coverage | None
     _sums: dict[str, float] = dataclasses.field(default_factory=dict)
     _episodes: dict[str, float] = dataclasses.field(default_factory=dict)
     updates: int = 0
@@ -38,7 +41,8 @@ class Tally:
         }
         if saved is not None:
             totals = checkpoints.unflatten({"totals": totals}, saved)["totals"]
-        return cls(config, totals)
+        coverage = Coverage((saved or {}).get("places")) if spec.counts_places else None
+        return cls(config, totals, coverage)
 
     def add(self, report: Report, step: int) -> None:
         """`step` counts the updates up to and including the report's."""
@@ -46,6 +50,8 @@ class Tally:
             for name, value in values.items():
                 sums[name] = sums.get(name, 0.0) + float(value)
         self.updates += 1
+        if self.coverage:
+            self.coverage.add(report.trail)
         old = self.totals  # Never changed in place: a save in the background may hold it.
         is_new = (np.asarray(report.rooms) > 0) & (old["first_visit"] < 0)
         self.totals = {
@@ -73,6 +79,7 @@ class Tally:
             per_episode |= {"rooms_per_episode": "rooms", "all_rooms_rate": "all_rooms"}
         if episodes:
             row |= {name: self._episodes[part] / episodes for name, part in per_episode.items()}
+        row |= self.coverage.take_metrics() if self.coverage else {}
         row |= {name: total / self.updates for name, total in self._sums.items()}
         self._sums, self._episodes, self.updates = {}, {}, 0
         return row

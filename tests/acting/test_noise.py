@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from blade_tpu.acting import actor, seeds
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
 from blade_tpu.types import EnvSpec
 from tests.support import learner_and_state, tiny
 

@@ -12,7 +12,7 @@ from blade_tpu.networks import dense, kernels
 from blade_tpu.networks.backend import Backend
 from blade_tpu.networks.encoder import Encoder
 from blade_tpu.networks.gru import GRU
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
 from blade_tpu.training import assembly
 from blade_tpu.types import EnvSpec
 from tests.support import SPEC, alone, assert_close, learner_and_state, random_batch, tiny

@@ -15,7 +15,8 @@ from blade_tpu.config.settings import Values, as_text, setting, within
 from blade_tpu.envs.device import DeviceEnv, Sight
 from blade_tpu.envs.maze import layout as layouts
 from blade_tpu.errors import InputError
-from blade_tpu.spaces import Discrete
+from blade_tpu.spaces.actions import Discrete
+from blade_tpu.spaces.observations import Part
 from blade_tpu.types import Array, EnvSpec
 
 RADIUS = 2
@@ -53,13 +54,14 @@ class Maze(DeviceEnv):
             "The doors that move at random, as in 1,3. Empty for none.", (1,))
         maze_noise_channels: int = setting(
             "Channels that pixel and actionable noise add to the view.", 1, within(1, 1024),
-            only_if=lambda config: config.noise not in ("none", "sticky"))
+            only_if=lambda config: config.noise in ("pixel", "actionable"))
 
     preset: ClassVar[Values] = {
         "regime": "intrinsic", "frames": 2_000_000, "episode_steps": 200, "log_frames": 50_000,
-        "eval_frames": 0,
+        "eval_frames": 0, "torso": "mlp", "inputs": "scaled", "reward_norm": "scaled",
     }
     # fmt: on
+    may_be_continuous = False
 
     @classmethod
     def resolved(cls, config: Config) -> Values:
@@ -88,7 +90,7 @@ class Maze(DeviceEnv):
         return None if has_prizes and config.regime == "mixed" else "rooms_per_episode"
 
     @classmethod
-    def picture(cls, observation: np.ndarray) -> np.ndarray:
+    def picture(cls, part: Part, observation: np.ndarray) -> np.ndarray:
         palette = np.random.default_rng(0).uniform(0.2, 1, (observation.shape[-1], 3))
         palette[0], palette[1] = 0, 0.43  # Floor and wall.
         return np.minimum(observation @ palette, 255).astype(np.uint8)

@@ -1,14 +1,16 @@
 """The paper's pixel noise (section 3)."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 
 from blade_tpu.config import Config
 from blade_tpu.envs.noises.none import Noise
-from blade_tpu.errors import InputError
+from blade_tpu.spaces.observations import IMAGE, Part
 from blade_tpu.types import Array, EnvSpec
+
+
+def is_bytes(part: Part) -> bool:
+    return part.kind == IMAGE and part.dtype == jnp.uint8
 
 
 class Pixel(Noise):
@@ -16,16 +18,13 @@ class Pixel(Noise):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__(config, spec)
-        if len(spec.observation_shape) != 3:
-            raise InputError(
-                f"--noise={config.noise} needs images, but {config.env} gives vectors. "
-                "Use --noise=sticky or none."
-            )
-        *sides, channels = spec.observation_shape
-        shape = (*sides, channels + spec.noise_channels)
-        self.spec = dataclasses.replace(spec, observation_shape=shape)
+        self.require(any(map(is_bytes, spec.parts)), "images of bytes")
+        *sides, channels = spec.main.shape
+        self.change(spec.main, shape=(*sides, channels + spec.noise_channels))
 
-    def observation(self, observation: Array, key: Array) -> Array:
+    def noisy(self, part: Part, observation: Array, key: Array) -> Array:
+        if not is_bytes(part):
+            return observation
         if channels := self.spec.noise_channels:
             lit = jax.random.bernoulli(key, shape=(*observation.shape[:-1], channels))
             return jnp.concatenate([observation, lit * jnp.uint8(255)], -1)

@@ -16,4 +16,6 @@ class Mlp(Torso):
         mlp_size: int = setting("Its hidden layer.", 128, SIZE)
 
     def __call__(self, x: Array) -> Array:
-        return jax.nn.relu(linear("hidden", x.reshape(len(x), -1), self.config.mlp_size))
+        config = self.config  # Beside another torso, it has no setting of its own.
+        size = config.mlp_size if config.torso == "mlp" else config.head_size
+        return jax.nn.relu(linear("hidden", x.reshape(len(x), -1), size))

@@ -6,8 +6,8 @@ import haiku as hk
 import jax.numpy as jnp
 
 from blade_tpu.config import Config
-from blade_tpu.errors import InputError
 from blade_tpu.networks.kernels import Kernels
+from blade_tpu.spaces.observations import Part
 from blade_tpu.types import Array
 
 
@@ -22,13 +22,12 @@ class Torso(abc.ABC):
     smallest_image = 0
     chunk_frames: int | None = None
 
-    def __init__(self, config: Config, shape: tuple[int, ...], kernels: Kernels) -> None:
-        self.config, self.kernels, side = config, kernels, self.smallest_image
-        if side and (len(shape) != 3 or min(shape[:2]) < side):
-            raise InputError(
-                f"--torso={config.torso} needs images of at least {side}x{side}, but "
-                f"{config.env} has observations of shape {shape}. Use --torso=mlp."
-            )
+    def __init__(self, config: Config, kernels: Kernels) -> None:
+        self.config, self.kernels = config, kernels
+
+    @classmethod
+    def suits(cls, part: Part) -> bool:
+        return min(part.shape[:-1], default=0) >= cls.smallest_image
 
     @abc.abstractmethod
     def __call__(self, x: Array) -> Array:
