@@ -70,9 +70,10 @@ def learner_and_state(config, spec=SPEC):
 
     def constants():
         state = learner.init(jax.random.PRNGKey(0))
-        return state.optimiser, state.reward_moments, state.popart, state.params.multipliers
+        multipliers = state.params.multipliers
+        return state.optimiser, state.reward_moments, state.popart, multipliers, state.statistics
 
-    optimiser, moments, popart, multipliers = jax.device_get(jax.jit(constants)())
+    optimiser, moments, popart, multipliers, statistics = jax.device_get(jax.jit(constants)())
     state = shaken(shapes)
     if config.episodic_memory:  # A covariance cannot be random.
         regression = jax.tree.map(np.zeros_like, state.explorer.regression)
@@ -84,6 +85,8 @@ def learner_and_state(config, spec=SPEC):
         optimiser=optimiser,
         reward_moments=moments,
         popart=popart,
+        statistics=statistics,
+        target_params=state.target_params | {"statistics": statistics},
     )
 
 

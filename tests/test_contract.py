@@ -7,7 +7,11 @@ import numpy as np
 import optax
 import pytest
 
+from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import registry
+from blade_tpu.spaces.actions import Continuous
+from blade_tpu.spaces.observations import Part
+from blade_tpu.types import AXIS, EnvSpec
 from tests.support import (
     ROOT,
     alone,
@@ -69,6 +73,25 @@ def test_a_resume_is_exact(settings, tmp_path):
     assert_close(saved_state(tmp_path / "resumed"), saved_state(tmp_path / "straight"), 0)
     is_curious = rows(tmp_path / "resumed")[-1]["intrinsic_reward_raw"] != 0
     assert is_curious == (settings["method"] != "none")
+
+
+def test_it_takes_continuous_actions_and_several_parts_on_any_devices(settings):
+    config = tiny(**settings, inputs="standardised", reward_norm="centred", torso="mlp")
+    parts = Part("grid", (3, 3, 2), np.uint8, "map", codes=4), Part("vector", (2,), name="speed")
+    spec, rng = EnvSpec(parts, Continuous((-1, 0), (1, 5), (2,))), np.random.default_rng(0)
+    learner, state = learner_and_state(config, spec)
+    batch, leading = random_batch(config), (config.sequence_length + 1, config.batch_size)
+    seen = {x.name: rng.integers(4, size=(*leading, *x.shape)).astype(x.dtype) for x in parts}
+    batch = batch.replace(
+        steps=batch.steps.replace(observation=seen),
+        previous_action=np.float32(rng.normal(size=(*leading, 2))),
+        logits=batch.logits[..., :4],
+    )
+    sharded = jax.jit(jax.vmap(learner.gradients, (None, 0), axis_name=AXIS))
+    by_params, (after, _, _) = sharded(state, split_batch(batch, 4))
+    whole = alone(learner.gradients, state, batch)
+    assert_close(jax.tree.map(lambda x: x[3], (by_params, after)), (whole[0], whole[1][0]), 1e-3)
+    assert min(optax.tree.norm(x) for x in whole[0].agent["encoder"]["torso"].values()) > 0
 
 
 def test_zero_latents_stay_finite_and_rewards_carry_no_gradient(settings):

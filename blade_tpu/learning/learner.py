@@ -111,7 +111,7 @@ class Learner:
             target_params=agent | {"statistics": statistics},
             statistics=statistics,
             explorer=explorer_state,
-            reward_moments={kind: rewards.Moments.initial() for kind in ("extrinsic", "intrinsic")},
+            reward_moments=rewards.initial_moments(self.config),
             mix=mixing.Mixing.initial() if self.config.mixing_rule == "adaptive" else None,
             popart=values.initial_popart(),
             key=noise_key,

@@ -8,6 +8,7 @@ from flax import struct
 from blade_tpu.config import Config
 from blade_tpu.types import AXIS, Array, Scalars
 
+KINDS = ("extrinsic", "intrinsic")
 _EPSILON = 1e-8
 
 
@@ -48,19 +49,23 @@ def updated(moments: Moments, rewards: Array, valid: Array, decay: float) -> Mom
     )
 
 
-def _centred(
-    config: Config, moments: dict[str, Moments], raw: dict[str, Array], terminal: Array | bool
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Returns each reward less its mean, and what to divide it by, which a constant cannot shrink.
+def initial_moments(config: Config) -> dict[str, Moments]:
+    kinds = (*KINDS, "span") if config.reward_norm == "centred" else KINDS
+    return {kind: Moments.initial() for kind in kinds}
 
-    The game's mean goes on being taken off after a game over, which is paid there in one sum. So
-    its best policy stays the same. Curiosity gets no such sum, and so gives no reason to put a game
-    over off. In the intrinsic regime it keeps its mean, which is the only reason to stay alive.
+
+def _centred(
+    config: Config, moments: dict[str, Moments], raw: dict[str, Array]
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Returns each reward with mean 0, and what to divide it by, which a constant cannot shrink.
+
+    A constant comes off the game's reward at every step, also those after a game over, which `span`
+    counts there in one sum. So the best policy stays the same. Curiosity gets no such sum, and so
+    gives no reason to put a game over off. Alone, it keeps its mean: the only reason to stay alive.
     """
-    game, curiosity = (moments[kind].debiased for kind in ("extrinsic", "intrinsic"))
-    steps = jnp.where(terminal, 1 / (1 - config.discount), 1)
+    game, curiosity, span = (moments[kind].debiased for kind in (*KINDS, "span"))
     centred = {
-        "extrinsic": raw["extrinsic"] - game.mean * steps,
+        "extrinsic": raw["extrinsic"] - raw["span"] * game.mean / jnp.maximum(span.mean, 1),
         "intrinsic": raw["intrinsic"] - curiosity.mean * (config.regime == "mixed"),
     }
     return centred, {
@@ -79,19 +84,20 @@ def mix(
 ) -> tuple[Array, dict[str, Moments], Scalars]:
     """Returns (1 - gamma)(r_e / sigma_e + lambda r_i / sigma_i), new moments and metrics.
 
-    The intrinsic regime has only (1 - gamma) r_i / sigma_i. `moments` and `raw` have the keys
-    `extrinsic` and `intrinsic`, and rewards are [T, B]. Lambda is `factor` x --intrinsic_weight.
+    The intrinsic regime has only (1 - gamma) r_i / sigma_i. `raw` has a reward [T, B] of each of
+    `KINDS`. Lambda is `factor` x --intrinsic_weight.
     """
-    moments = {kind: updated(moments[kind], raw[kind], valid, config.reward_decay) for kind in raw}
-    shifted, scales = raw, {kind: moments[kind].deviation for kind in raw}
+    raw = raw | {"span": jnp.where(terminal & valid, 1 / (1 - config.discount), 1)}
+    moments = {x: updated(moments[x], raw[x], valid, config.reward_decay) for x in moments}
+    shifted, scales = raw, {kind: moments[kind].deviation for kind in KINDS}
     if config.reward_norm == "centred":
-        shifted, scales = _centred(config, moments, raw, terminal)
-    scaled = {kind: jnp.where(valid, shifted[kind] / scales[kind], 0) for kind in raw}
+        shifted, scales = _centred(config, moments, raw)
+    scaled = {kind: jnp.where(valid, shifted[kind] / scales[kind], 0) for kind in KINDS}
     reward = scaled["intrinsic"]
     if config.regime == "mixed":
         reward = scaled["extrinsic"] + factor * config.intrinsic_weight * reward
     metrics = {}
-    for kind in raw:
+    for kind in KINDS:
         metrics[f"{kind}_reward_raw"] = valid_mean(raw[kind], valid)
         metrics[f"{kind}_reward_normalised"] = valid_mean(scaled[kind], valid)
         metrics[f"{kind}_reward_deviation"] = scales[kind]

@@ -15,7 +15,7 @@ from blade_tpu.config import Config
 from blade_tpu.devices import fetch_replica
 from blade_tpu.envs import catalog
 from blade_tpu.training import assembly
-from blade_tpu.types import AXIS
+from blade_tpu.types import AXIS, Batch
 from tests.support import TINY_ATARI, assert_close, devices, learner_and_state, random_batch, tiny
 
 
@@ -45,6 +45,8 @@ def collect(config, count, group):
         {"noise": "sticky"},
         TINY_ATARI | {"noise": "pixel"},
         {"env": "gym:CartPole-v1"},
+        {"env": "gym:Pendulum-v1", "noise": "sticky"},
+        {"env": "gym:minigrid:MiniGrid-DoorKey-5x5-v0", "noise": "tv"},
     ],
     ids=str,
 )
@@ -56,7 +58,8 @@ def test_the_learner_reproduces_the_actors_logits_across_sequences_and_episodes(
     @jax.jit
     def replay(batch):
         inputs = batch.history, batch.steps.observation, batch.previous_action, batch.steps.first
-        return agent.logits(params, agent.unroll(params, *inputs).history[:-1])
+        seeing = agent.seeing(params["statistics"])
+        return agent.logits(params, seeing.unroll(params, *inputs).history[:-1])
 
     assert batches[1].steps.first[1:-1].any()
     for before, batch in itertools.pairwise(batches):
@@ -150,3 +153,28 @@ def test_on_a_tpu_float32_is_never_rounded_and_nor_is_the_value_layer(precision)
     assert value_layer
     assert not set(value_layer) & set(rounded)
     assert bool(rounded) == (precision == "bfloat16")
+
+
+@pytest.mark.parametrize("env", ["gym:minigrid:MiniGrid-DoorKey-5x5-v0", "gym:Pendulum-v1"])
+def test_other_spaces_lower_for_a_tpu(env):
+    learner = assembly.build_learner(tiny(env=env, method="blade_plus", noise="gaussian"), "tpu")
+    state, actor = assembly.state_shapes(learner), Actor(learner.agent)
+    inference, acting = Inference(actor), actor.initial_state(np.zeros((4, 2), np.uint32))
+    buffers, first = jax.eval_shape(lambda: inference.blank(acting, 6)), np.ones((7, 4), bool)
+    spec = learner.agent.spec
+    batch = Batch.of(7, spec, spec.blank(7, 4), spec.actions.noops(7, 4), first)
+    update = jax.vmap(learner.update, None, axis_name=AXIS, axis_size=1)
+    for function, *arguments in [
+        (update, state, batch),
+        (
+            inference.step,
+            state.target_params,
+            acting,
+            buffers,
+            actor.noise.clean.blank(4),
+            first[0],
+        ),
+    ]:
+        module = jax.export.export(jax.jit(function), platforms=["tpu"])(*arguments).mlir_module()
+        assert "bf16" in module
+        assert "callback" not in module

@@ -133,6 +133,16 @@ def test_the_learner_benchmark_needs_no_emulator(tmp_path, monkeypatch):
     assert "MontezumaRevenge blade nature none 2x6" in output
 
 
+@pytest.mark.parametrize("page", ["plugins", "your_environment"])
+def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    exec(code, {})
+    (run,) = (tmp_path / "runs").iterdir()
+    assert rows(run)[-1]["frames"] == 1024
+
+
 def test_the_examples_of_the_python_page_run(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -28,7 +28,7 @@ def from_file(tmp_path, text):
     [
         ("--env=Montezuma_Revnge", "Did you mean MontezumaRevenge?"),
         ("--env=gym:Nothing-v0", "--env"),
-        ("--env=gym:Pendulum-v1", "Discrete"),
+        ("--env=gym:MiniGrid-Nothing-v0", "gym:minigrid:ID"),
         ("--env=gym:CartPole-v1 --noise=pixel", "--noise"),
         ("--method=byol", "--method=byol is unknown"),
         ("--method=none", "--regime=mixed"),

@@ -40,6 +40,25 @@ def test_normalising_and_mixing_match_the_paper(regime):
         )
 
 
+def centred(game, curiosity=0.0, terminal=False):
+    raw = {"extrinsic": np.float32(game), "intrinsic": np.zeros_like(game, "f") + curiosity}
+    config = tiny(regime="mixed", reward_norm="centred")
+    mix, moments = functools.partial(rewards.mix, config), rewards.initial_moments(config)
+    return alone(mix, moments, raw, np.ones(np.shape(game), bool), 1, terminal)[0] / 0.01
+
+
+@pytest.mark.parametrize("constant", [-1, 1e-9, 1e6])
+def test_a_constant_reward_of_any_size_leaves_curiosity_as_it_is(constant):
+    curiosity = np.float32([[1, 3]])
+    assert_close(centred([[constant] * 2], curiosity), np.array([[-0.1, 0.1]]), 1e-3)
+
+
+def test_a_game_over_is_paid_the_constant_of_all_later_steps():
+    reward = centred([[-1, -1]], curiosity=5, terminal=np.array([[False, True]]))
+    constant = 1 / np.mean([1, 100])  # Added to each step, and to the 99 that a game over saves.
+    assert_close(reward, np.array([[-1 + constant, -1 + 100 * constant]]), 1e-3)
+
+
 def returns(reward, value, ends=(), **settings):
     steps = steps_with_ends(len(reward), 1, ends)
     column = functools.partial(np.expand_dims, axis=1)
