@@ -34,14 +34,14 @@ def roll_out(actor: Actor, params: Tree, walkers: Walkers) -> tuple[Walkers, Bat
     """Takes one sequence of steps. Also returns the environments' states before each, [T, B]."""
     env = actor.config.family(actor.config)
     observe = jax.vmap(functools.partial(device.timestep, env))
-    advance = jax.vmap(functools.partial(device.advance, env))
 
     def step(now: Walkers, words: Array) -> tuple[Walkers, Tree]:
         timestep = observe(now.episode)
         state, percept, logits = actor.act(
             params, now.actor, timestep.observation, timestep.first, words
         )
-        moved = advance(now.episode, actor.actions.to_env(state.executed), words[:, 1:])
+        action = actor.actions.to_env(state.executed)
+        moved = device.advance_all(env, now.episode, action, words[:, 1:])
         seen = timestep.replace(observation=percept.observation), percept.previous_action
         return now.replace(episode=moved, actor=state), (seen, logits, now.episode.state)
 
@@ -81,14 +81,15 @@ class DeviceCollector:
 
 
 def initial_walkers(actor: Actor) -> Walkers:
-    """Every environment of a new run. First episodes differ in length, to mix their stages."""
+    """Every environment of a new run. First episodes may differ in length, to mix their stages."""
     config = actor.config
     ids = np.arange(config.num_envs, dtype=np.int32)
     # Neighbours within a batch are spread over the whole episode.
     rank = (
         ids % config.batch_size * (config.num_envs // config.batch_size) + ids // config.batch_size
     )
-    longest = config.family(config).episode_steps
-    limits = longest - rank.astype(np.int64) * longest // config.num_envs
+    env = config.family(config)
+    cut = rank.astype(np.int64) * env.episode_steps // config.num_envs
+    limits = env.episode_steps - cut * env.staggers_episodes
     keys = seeds.keys(config.seed, seeds.Purpose.TRAINING, 0, ids)
     return jax.jit(functools.partial(start, actor))(ids, keys, limits)

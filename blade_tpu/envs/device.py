@@ -1,6 +1,7 @@
 """Environments written in JAX, and the bookkeeping of their episodes."""
 
 import abc
+import functools
 from typing import Any
 
 import jax
@@ -24,9 +25,18 @@ class Sight(struct.PyTreeNode):
 
 
 class DeviceEnv(Family):
-    """Pure functions of one environment's state. The loop limits, resets and saves episodes."""
+    """Pure functions of one environment's state. The loop limits, resets and saves episodes.
+
+    Attributes:
+        has_cheap_reset: Whether to compute a reset for every environment at every step, which is
+            fastest unless a reset costs more than a step.
+        staggers_episodes: Whether to shorten a run's first episodes, so that episodes of a fixed
+            length do not all end together.
+    """
 
     on_device = True
+    has_cheap_reset = True
+    staggers_episodes = True
 
     def __init__(self, config: Config) -> None:
         self.config, self.episode_steps = config, config.episode_steps
@@ -69,14 +79,35 @@ def start(env: DeviceEnv, key: Array, limit: Array | int) -> Episode:
     return Episode(state, jnp.int32(0), jnp.int32(limit), rooms, jnp.float32(0))
 
 
+def _moved(env: DeviceEnv, episode: Episode, action: Array, key: Array) -> Episode:
+    state = env.step(episode.state, action, key)
+    sight = env.observe(state)
+    rooms, score = episode.rooms | _room_bit(sight), episode.score + sight.reward
+    return Episode(state, episode.elapsed + 1, episode.limit, rooms, score)
+
+
 def advance(env: DeviceEnv, episode: Episode, action: Array, key: Array) -> Episode:
     """After an episode's last step, ignores the action and starts the next one."""
-    state = env.step(episode.state, action, key)
-    sight, ended = env.observe(state), timestep(env, episode).last
-    rooms, score = episode.rooms | _room_bit(sight), episode.score + sight.reward
-    moved = Episode(state, episode.elapsed + 1, episode.limit, rooms, score)
+    moved, ended = _moved(env, episode, action, key), timestep(env, episode).last
     fresh = start(env, key, env.episode_steps)
     return jax.tree.map(lambda new, old: jnp.where(ended, new, old), fresh, moved)
+
+
+def advance_all(env: DeviceEnv, episodes: Episode, actions: Array, keys: Array) -> Episode:
+    """`advance` for a batch. A costly reset is computed only for the episodes that have ended."""
+    if env.has_cheap_reset:
+        return jax.vmap(functools.partial(advance, env))(episodes, actions, keys)
+
+    def restart_one(now: tuple[Episode, Array]) -> tuple[Episode, Array]:
+        rows, waiting = now
+        index = waiting.argmax()
+        fresh = start(env, keys[index], env.episode_steps)
+        rows = jax.tree.map(lambda x, new: x.at[index].set(new), rows, fresh)
+        return rows, waiting.at[index].set(False)
+
+    moved = jax.vmap(functools.partial(_moved, env))(episodes, actions, keys)
+    ended = jax.vmap(functools.partial(timestep, env))(episodes).last
+    return jax.lax.while_loop(lambda now: now[1].any(), restart_one, (moved, ended))[0]
 
 
 def timestep(env: DeviceEnv, episode: Episode) -> TimeStep:
