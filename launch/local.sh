@@ -6,8 +6,9 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+pins=("$root/requirements.txt" "$root/requirements-no-deps.txt")
 
-if ! cmp -s "$root/requirements.txt" "$venv/installed.txt"; then
+if ! cat "${pins[@]}" | cmp -s - "$venv/installed.txt"; then
   if [[ ! -x $venv/bin/pip ]]; then
     for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} ""; do
       if [[ -z $python ]]; then
@@ -19,8 +20,9 @@ if ! cmp -s "$root/requirements.txt" "$venv/installed.txt"; then
     "$python" -m venv "$venv"
   fi
   echo "Installing into $venv. This takes a minute or two, once." >&2
-  "$venv/bin/python" -m pip install --quiet --requirement "$root/requirements.txt" >&2
-  cp "$root/requirements.txt" "$venv/installed.txt"
+  "$venv/bin/python" -m pip install --quiet --requirement "${pins[0]}" >&2
+  "$venv/bin/python" -m pip install --quiet --no-deps --requirement "${pins[1]}" >&2
+  cat "${pins[@]}" >"$venv/installed.txt"
 fi
 
 export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}

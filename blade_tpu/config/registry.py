@@ -22,6 +22,7 @@ BUILT_IN = {
     "env": {
         "maze": "envs.maze.doors:Maze",
         "gym": "envs.gym.family:Gym",
+        "gymnax": "envs.gymnax.family:Gymnax",
         "atari": "envs.atari:Atari",
     },
     "noise": {

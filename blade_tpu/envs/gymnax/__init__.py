@@ -1,0 +1,1 @@
+"""Environments with the gymnax interface, which Craftax also has."""
