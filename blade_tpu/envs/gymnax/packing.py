@@ -36,4 +36,4 @@ class Packing:
         def unpacked(x: Array, dtype: Any) -> Array:
             return jax.random.wrap_key_data(x, dtype=dtype) if _is_key(dtype) else x.view(dtype)
 
-        return self._structure.unflatten(map(unpacked, arrays, self._dtypes))
+        return jax.tree.unflatten(self._structure, map(unpacked, arrays, self._dtypes))
