@@ -51,6 +51,7 @@ class Actor:
     def __init__(self, agent: Agent, noise: Noise | None = None) -> None:
         self.agent, self.config, self.actions = agent, agent.config, agent.spec.actions
         self.noise = noise or catalog.noise(agent.config)
+        self.noise.measure()
 
     def initial_state(self, keys: Array) -> ActorState:
         count, noops = len(keys), self.actions.noops  # Separate buffers, because they are donated.

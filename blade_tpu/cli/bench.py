@@ -66,8 +66,9 @@ def _cases(values: dict[str, Any]) -> list[Config]:
 
 
 def run(values: dict[str, Any]) -> int:
-    from blade_tpu.tools import benchmark
+    from blade_tpu.tools import benchmark, sweep
 
+    sweep.leave_accelerators_alone()
     cases, results = _cases(values), []
     shown = ("env", "method", "torso", "noise", "batch_size", "sequence_length")
     names = [

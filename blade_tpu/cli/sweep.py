@@ -28,6 +28,7 @@ def run(values: dict[str, Any]) -> int:
     from blade_tpu.storage import files
     from blade_tpu.tools import sweep
 
+    sweep.leave_accelerators_alone()
     index, shards = values["shard"] or (0, 1)
     jobs = sweep.plan(files.folder_path(values["workdir"]), settings.axes_in(values))[index::shards]
     if not values["dry_run"]:

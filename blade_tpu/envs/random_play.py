@@ -27,13 +27,13 @@ def observations(config: Config, spec: EnvSpec) -> Tree:
         return jax.tree.map(lambda *rows: np.concatenate(rows), *seen)
     env = config.family(config)
 
-    def step(episode: device.Episode, now: Tree) -> tuple[device.Episode, Tree]:
-        episode = device.advance(env, episode, *now)
-        return episode, device.timestep(env, episode).observation
+    def step(episodes: device.Episode, now: Tree) -> tuple[device.Episode, Tree]:
+        episodes = device.advance_all(env, episodes, *now)
+        return episodes, jax.vmap(functools.partial(device.timestep, env))(episodes).observation
 
     def play(actions: Array, keys: Array) -> Tree:
-        first = device.start(env, keys[-1], env.episode_steps)
+        first = jax.vmap(lambda key: device.start(env, key, env.episode_steps))(keys[-1])
         return jax.lax.scan(step, first, (actions, keys))[1]
 
-    seen = jax.jit(jax.vmap(play, 1))(actions, words[:, 1:].reshape(_STEPS, _ENVS, 2))
+    seen = jax.jit(play)(actions, words[:, 1:].reshape(_STEPS, _ENVS, 2))
     return jax.tree.map(lambda x: np.concatenate(np.asarray(x)), seen)

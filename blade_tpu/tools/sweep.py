@@ -1,7 +1,4 @@
-"""Plans a grid of runs, and trains each in a process of its own.
-
-This process never starts a JAX back end: only one process at a time can hold a TPU.
-"""
+"""Plans a grid of runs, and trains each in a process of its own."""
 
 import contextlib
 import dataclasses
@@ -14,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
+import jax
 from etils import epath
 
 from blade_tpu import devices
@@ -33,6 +31,11 @@ class Job:
     folder: epath.Path
     settings: Values
     finished: bool
+
+
+def leave_accelerators_alone() -> None:
+    """Only one process can hold a TPU, and importing an environment's library may start JAX."""
+    jax.config.update("jax_platforms", "cpu")
 
 
 def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:

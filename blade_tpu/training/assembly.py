@@ -25,6 +25,8 @@ _MOST_MAPPINGS = 30_000  # Of the 65,530 that Linux allows a process.
 
 def checked(config: Config) -> Config:
     """Resolves names and files, and sees that the components suit each other."""
+    if config.family.on_device:  # Importing its library may start JAX.
+        placement.split_cpu(config)
     config = catalog.resolve(config)
     chosen_by = (getattr(component, "preset", {}) for component in config.components.values())
     if not any("torso" in settings for settings in (config.typed, *chosen_by)):

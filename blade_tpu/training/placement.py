@@ -22,7 +22,7 @@ def _user_split_the_cpu() -> bool:
 
 def _cpu_learners(config: Config, available: int) -> int:
     """One device cannot spread a few frames at a time over cores. A device for each core can."""
-    if config.components["torso"].chunk_frames is None or config.num_hosts > 1:
+    if getattr(config.components["torso"], "chunk_frames", None) is None or config.num_hosts > 1:
         return 1
     return max(n for n in range(1, max(available, 1) + 1) if config.batch_size % n == 0)
 
@@ -54,7 +54,7 @@ def start_devices(config: Config) -> Devices:
 
     local = jax.local_devices()
     if not (config.learner_devices or _user_split_the_cpu()) and local[0].platform == "cpu":
-        available = len(local) - max(config.actor_devices, 1)
+        available = len(local) - max(config.actor_devices, not config.family.on_device)
         config = config.replace(learner_devices=_cpu_learners(config, available))
     learners = learners_per_host(config, len(local))
     all_learners = [

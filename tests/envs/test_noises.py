@@ -15,6 +15,7 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 400)
 def shown(env, noise, value):
     """400 draws of the main part, and the noise."""
     noise = catalog.noise(tiny(env=env, noise=noise))
+    noise.measure()
     clean = jax.tree.map(lambda x: x + np.array(value, x.dtype), noise.clean.blank())
     seen = noise.spec.main_of(jax.vmap(noise.observation, (None, 0))(clean, KEYS))
     assert (seen.shape[1:], seen.dtype) == (noise.spec.main.shape, noise.spec.main.dtype)

@@ -18,12 +18,15 @@ class Gaussian(Noise):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__(config, spec)
-        self._deviations = {}
-        for index, part in enumerate(spec.parts):
+        for part in spec.parts:
             if part.kind == GRID:
                 self.change(part, dtype=np.float32, read=None)
-            elif part.kind == VECTOR and (part == spec.main or not part.is_one_hot):
-                seen = split(spec.parts, random_play.observations(config, spec))[index]
+
+    def measure(self) -> None:
+        spec, self._deviations = self.clean, {}
+        for index, part in enumerate(spec.parts):
+            if part.kind == VECTOR and (part == spec.main or not part.is_one_hot):
+                seen = split(spec.parts, random_play.observations(self.config, spec))[index]
                 self._deviations[part.name] = seen.std(0, np.float64).astype(np.float32)
 
     def noisy(self, part: Part, array: Array, key: Array) -> Array:

@@ -24,6 +24,9 @@ class Noise:
         """Raises `InputError` if the noise does not suit the spec."""
         self.config, self.clean, self.spec = config, spec, spec
 
+    def measure(self) -> None:
+        """Runs once before any acting. Unlike `__init__`, it may compute, and so start JAX."""
+
     def executed(self, chosen: Array, last_executed: Array, uniform: Array) -> Array:
         """The action that takes effect. `uniform` is drawn from [0, 1) at each step."""
         return chosen
