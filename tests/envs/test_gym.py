@@ -88,7 +88,7 @@ def test_each_space_is_read_as_what_it_is(space, read, torso):
 def test_channels_move_last_blocks_are_averaged_and_discrete_values_are_one_hot():
     space = spaces.Dict(view=box((2, 6, 6)), turn=spaces.Discrete(3, start=-1))
     config = tiny(env=env_of(observation_space=space), longest_side=3)
-    turn, view = catalog.spec(config).parts
+    view, turn = sorted(catalog.spec(config).parts, key=lambda part: part.kind)
     pixels = np.arange(72, dtype=np.uint8).reshape(1, 2, 6, 6) * 2
     assert view.read(pixels)[0, 0].tolist() == [[7, 79], [11, 83], [15, 87]]
     assert turn.read(np.array([-1, 1])).tolist() == [[1, 0, 0], [0, 0, 1]]
