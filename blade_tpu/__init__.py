@@ -30,6 +30,7 @@ _MODULES = {
     "Sight": "envs.device",
     "Torso": "networks.torsos.torso",
     "load": "api",
+    "read": "analysis.tidy",
     "train": "api",
 }
 __all__ = ["Config", "InputError", "RunError", "register", "register_env", "register_noise"]

@@ -1,1 +1,1 @@
-"""Figures, tables and videos."""
+"""Reading runs, statistics, figures, tables and videos."""

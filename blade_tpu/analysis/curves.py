@@ -1,16 +1,20 @@
-"""Learning curves: the mean of a group's seeds, between its best and worst."""
+"""Learning curves: a line through a group's seeds, in a band that shows their spread."""
 
-import dataclasses
+import collections
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
+from blade_tpu.analysis import measures, statistics
 from blade_tpu.analysis.runs import Group, Run
+
+Styles = dict[str, dict[str, Any]]
 
 _COLOURS = {
     "blade": "#0072b2",
@@ -22,76 +26,63 @@ _COLOURS = {
     "icm": "#cc79a7",
     "none": "#555555",
 }
-_STYLES = [(line, marker) for marker in ("", "o", "s", "^") for line in ("-", "--", ":", "-.")]
-LABELS = {
-    "eval_score": "Evaluation score",
-    "episode_return": "Score of training episodes",
-    "rooms_total": "Rooms visited since the start",
-    "rooms_per_episode": "Rooms entered in an episode",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Band:
-    frames: np.ndarray
-    mean: np.ndarray
-    worst: np.ndarray
-    best: np.ndarray
+_STROKES = [(line, marker) for marker in ("", "o", "s", "^") for line in ("-", "--", ":", "-.")]
 
 
 def colour(method: str) -> str:
     """The same in every figure, also for a user's method."""
-    return _COLOURS.get(method) or to_hex(colormaps["tab20b"](zlib.crc32(method.encode()) % 20))
+    shade = zlib.crc32(method.encode(errors="replace")) % 20
+    return _COLOURS.get(method) or to_hex(colormaps["tab20b"](shade))
 
 
-def key_metric(groups: Sequence[Group]) -> str:
-    """The paper's measure for a panel. Until every run has been evaluated, training scores."""
-    config = groups[0].config
-    if metric := config.family.coverage_metric(config):
-        return str(metric)
-    evaluated = all(any(run.has("eval_score") for run in group.runs) for group in groups)
-    return "eval_score" if evaluated else "episode_return"
+def styles(groups: Iterable[Group]) -> Styles:
+    """For each label. Those that share a colour differ in their stroke."""
+    strokes: dict[str, Any] = collections.defaultdict(lambda: itertools.cycle(_STROKES))
+    shades = {group.label: colour(group.config.method) for group in groups}
+    return {
+        label: dict(zip(("color", "ls", "marker"), (shade, *next(strokes[shade])), strict=True))
+        for label, shade in shades.items()
+    }
 
 
-def band(runs: Sequence[Run], metric: str) -> Band:
-    """Covers only the frames that all runs reached, so the mean never changes its members."""
-    series = [run.series(metric) for run in runs]
+def band(
+    runs: Sequence[Run], metric: str, aggregate: str = "mean"
+) -> tuple[np.ndarray, statistics.Estimate]:
+    """Covers only the frames that all runs reached, so the line never changes its members."""
+    series = [measures.series(run, metric) for run in runs]
     start, end = max(frames[0] for frames, _ in series), min(frames[-1] for frames, _ in series)
-    grid = np.unique(np.linspace(start, end, 200)) if start <= end else np.zeros(0)
-    values = np.array([np.interp(grid, *pair) for pair in series])
-    return Band(grid, values.mean(0), values.min(0), values.max(0))
+    grid = np.unique(np.linspace(start, end, 100)) if start <= end else np.zeros(0)
+    values = np.stack([np.interp(grid, *pair) for pair in series], -1)
+    return grid, statistics.over_seeds(aggregate, values)
 
 
-def draw(axes: Axes, groups: Sequence[Group], metric: str, offset: float = 0) -> None:
+def draw(
+    axes: Axes,
+    groups: Sequence[Group],
+    metric: str,
+    looks: Styles,
+    aggregate: str = "mean",
+    offset: float = 0,
+) -> None:
     """Where a seed has run further than its group, it goes on as a thin line."""
-    styles = {group.config.method: itertools.cycle(_STYLES) for group in groups}
-    lines, labels = [], []
     for group in groups:
-        runs = [run for run in group.runs if run.has(metric)]
-        if not runs:
+        if not (runs := group.having(metric)):
             continue
-        shared, shade = band(runs, metric), colour(group.config.method)
-        style, marker = next(styles[group.config.method])
-        marker = "o" if len(shared.frames) == 1 else marker
-        lines += axes.plot(
-            shared.frames, shared.mean + offset, color=shade, ls=style, marker=marker, markevery=20
-        )
-        labels.append(f"{group.label} ({len(runs)} seed{'s' * (len(runs) > 1)})")
-        axes.fill_between(
-            shared.frames,
-            shared.worst + offset,
-            shared.best + offset,
-            color=shade,
-            alpha=0.15,
-            lw=0,
-        )
-        for frames, values in (run.series(metric) for run in runs):
-            beyond = frames >= shared.frames.max(initial=0)
-            axes.plot(frames[beyond], values[beyond] + offset, color=shade, ls=style, lw=0.6)
-    if lines:
-        axes.legend(lines, labels, fontsize="small", frameon=False)
-    else:
-        axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
-    axes.set(xlabel="Frames", ylabel=LABELS[metric], xlim=(0, None))
+        grid, (middle, low, high, _) = band(runs, metric, aggregate)
+        look = looks[group.label]
+        dot = {"marker": "o"} if len(grid) == 1 else {}
+        axes.plot(grid, middle + offset, markevery=10, **look | dot)
+        axes.fill_between(grid, low + offset, high + offset, color=look["color"], alpha=0.15, lw=0)
+        for frames, values in (measures.series(run, metric) for run in runs):
+            if frames[-1] > grid.max(initial=0):
+                beyond = frames >= grid.max(initial=0)
+                dot = {"marker": "." if beyond.sum() == 1 else ""}
+                axes.plot(frames[beyond], values[beyond] + offset, lw=0.5, **look | dot)
+    if not axes.lines:
+        is_waiting = metric == "episode_return"
+        note = "No episode has ended yet" if is_waiting else "No run has logged this"
+        axes.text(0.5, 0.5, note, ha="center", transform=axes.transAxes)
+    axes.set(xlabel="Frames", ylabel=measures.label(metric), xlim=(0, None))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)

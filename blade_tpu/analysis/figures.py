@@ -1,82 +1,150 @@
-"""Whole figures, each from the groups of one world."""
+"""Whole figures, at the size at which a paper prints them."""
 
+import collections
 import io
+import math
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from blade_tpu.analysis import curves, maps
+from blade_tpu.analysis import curves, maps, measures
+from blade_tpu.analysis.measures import Analysis
 from blade_tpu.analysis.runs import Group
-from blade_tpu.config.core import REGIMES
+from blade_tpu.analysis.tasks import Task
 
-# Names that users chose are never read as TeX.
-_plain_text = matplotlib.rc_context({"text.parse_math": False})
-_MAPS_IN_A_ROW = 4
+DPI = 300
+_for_print = matplotlib.rc_context(
+    {
+        "text.parse_math": False,  # Names that users chose are never read as TeX.
+        "pdf.fonttype": 42,  # TrueType. Publishers refuse Type 3.
+        "font.size": 8,
+        "axes.titlesize": "medium",
+        "lines.markersize": 3,
+        "legend.frameon": False,
+    }
+)
+# In inches: a line of text, and one of its wider letters.
+_LINE, _LETTER = 0.16, 0.068
+_NARROWEST, _MAPS_IN_A_ROW = 5.0, 4
 
 
-def _grid(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    figure = Figure((width * columns, height * rows), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+def _wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(text, int(inches / _LETTER), max_lines=8)
 
 
-def encode(figure: Figure, kind: str) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=110)
-    return buffer.getvalue()
+def _height(texts: Sequence[str]) -> float:
+    return _LINE * max(text.count("\n") + 1 for text in texts)
 
 
-@_plain_text
-def learning_curves(title: str, groups: Sequence[Group]) -> Figure:
-    """A panel for each regime, as in the paper's figures 6 to 9."""
-    panels = {regime: [g for g in groups if g.config.regime == regime] for regime in REGIMES}
-    panels = {regime: members for regime, members in panels.items() if members}
-    figure, all_axes = _grid(1, len(panels), 6, 4.2)
-    for axes, (regime, members) in zip(all_axes, panels.items(), strict=True):
-        curves.draw(axes, members, curves.key_metric(members))
-        axes.set_title(f"{regime.capitalize()} regime")
-    if len(all_axes) == 2 and all_axes[0].get_ylabel() == all_axes[1].get_ylabel():
-        all_axes[1].sharey(all_axes[0])
-        all_axes[0].autoscale(axis="y")
+def _grid(figure: Any, panels: int, columns: int) -> list[Axes]:
+    grid = figure.add_gridspec(math.ceil(panels / columns), columns)
+    return [figure.add_subplot(grid[index]) for index in range(panels)]
+
+
+def _titled(title: str, width: float, height: float) -> Figure:
+    title = _wrapped(title, width / 1.2)
+    figure = Figure((width, height + 1.2 * _height([title])), layout="constrained")
     figure.suptitle(title)
     return figure
 
 
-@_plain_text
-def exploration_maps(title: str, groups: Sequence[Group]) -> Figure | None:
-    """The maze's heat maps or Montezuma's pyramid, for groups that have saved a checkpoint."""
-    groups = [group for group in groups if group.totals("first_visit").size]
-    if not groups or not (drawings := maps.BY_ENV.get(groups[0].config.env)):
-        return None
-    panels = len(groups) * len(drawings)
-    columns = min(panels, _MAPS_IN_A_ROW)
-    figure, all_axes = _grid(-(-panels // columns), columns, 3.8, 3.9)
-    unused = iter(all_axes)
-    for group in groups:
-        for draw in drawings:
-            axes = next(unused)
-            draw(axes, group, groups)
-            name = textwrap.fill(f"{group.label}, {group.config.regime}", 40)
-            axes.set_title(name, fontsize="medium")
-    for axes in unused:
-        axes.set_axis_off()
-    figure.suptitle(textwrap.fill(title, 40 * columns))
+def _legend(figure: Figure, handles: Sequence[Line2D], labels: Sequence[str]) -> None:
+    """Below the panels, where it hides no curve. The figure grows to hold it."""
+    width, height = figure.get_size_inches()
+    labels = [_wrapped(label, width - 0.7) for label in labels]
+    columns = max(1, int(width / (_LETTER * max(map(len, labels)) + 0.6)))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    lines = sum(label.count("\n") + 1 for label in labels)
+    figure.set_size_inches(width, height + _LINE * math.ceil(lines / columns))
+
+
+def _name_curves(figure: Figure, drawn: Sequence[tuple[Group, str]], looks: curves.Styles) -> None:
+    seeds, labels = collections.defaultdict(set), []
+    for group, metric in drawn:
+        if runs := group.having(metric):
+            seeds[group.label].add(len(runs))
+    for label, counts in seeds.items():
+        span = " to ".join(map(str, sorted({min(counts), max(counts)})))
+        labels.append(f"{label} ({span} seed{'s' * (max(counts) > 1)})")
+    if labels:
+        _legend(figure, [Line2D([], [], **looks[label]) for label in seeds], labels)
+
+
+@_for_print
+def encode(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=DPI)
+    figure.set_layout_engine("none")  # This drawing has placed everything for the next.
+    return buffer.getvalue()
+
+
+@_for_print
+def learning_curves(
+    title: str, panels: dict[str, Task], looks: curves.Styles, asked: Analysis
+) -> Figure:
+    """A panel for each task, under its heading."""
+    columns = min(len(panels), max(2, math.ceil(math.sqrt(len(panels)))))
+    width = max(_NARROWEST, 7.0 * (columns > 1), 2.5 * columns)
+    headings = [_wrapped(heading, width / columns - 0.6) for heading in panels]
+    height = (2.7 if columns == 1 else 2.2) + _height(headings)
+    figure = _titled(title, width, height * math.ceil(len(panels) / columns))
+    tasks, alike = list(panels.values()), {}
+    for axes, heading, task in zip(
+        _grid(figure, len(tasks), columns), headings, tasks, strict=True
+    ):
+        # One metric in one environment has one scale, whatever the noise or the regime.
+        first = alike.setdefault((task.groups[0].config.env, task.metric), axes)
+        if first is not axes:
+            axes.sharey(first)
+        curves.draw(axes, task.groups, task.metric, looks, asked.aggregate)
+        axes.set(title=heading, ylabel=_wrapped(measures.label(task.metric), 2.2))
+        if asked.threshold is not None:
+            axes.axhline(asked.threshold, color="black", lw=0.5, ls=(0, (6, 4)))
+    _name_curves(figure, [(group, task.metric) for task in tasks for group in task.groups], looks)
     return figure
 
 
+@_for_print
+def exploration_maps(title: str, groups: Sequence[Group]) -> Figure | None:
+    """The maze's heat maps or Montezuma's pyramid, for groups that have saved a checkpoint."""
+    drawings = maps.BY_ENV.get(groups[0].config.env, ())
+    if not drawings or not (groups := [g for g in map(maps.mapped, groups) if g.runs]):
+        return None
+    rows = math.ceil(len(groups) / max(_MAPS_IN_A_ROW, math.sqrt(len(groups))))
+    columns = math.ceil(len(groups) / rows)
+    width = max(_NARROWEST, 1.75 * columns)
+    names = [_wrapped(f"{g.label}, {g.config.regime}", width / columns - 0.1) for g in groups]
+    height = rows * (0.75 * min(width / columns, 2.5) + _height(names)) + 0.65
+    figure = _titled(title, width, height * len(drawings))
+    parts = figure.subfigures(len(drawings), squeeze=False).flat
+    for draw, part in zip(drawings, parts, strict=True):
+        all_axes = _grid(part, len(groups), columns)
+        draw(list(zip(all_axes, groups, strict=True)))
+        for axes, name in zip(all_axes, names, strict=True):
+            axes.set_title(name)
+    marks = maps.legend(groups[0])
+    _legend(figure, marks, [str(mark.get_label()) for mark in marks])
+    return figure
+
+
+@_for_print
 def maze_story(groups: Sequence[Group]) -> Figure:
     """The paper's figure 3, with where each method spent its time."""
-    figure = Figure((3.6 * (len(groups) + 1), 7), layout="constrained")
+    figure = Figure((7, 4.8), layout="constrained")
     top, bottom = figure.subfigures(2, 1, squeeze=False).flat
-    maze_axes, *map_axes = top.subplots(1, len(groups) + 1)
-    maps.draw_maze(maze_axes, groups[0])
-    maze_axes.set_title("The red door moves at random")
-    for axes, group in zip(map_axes, groups, strict=True):
-        maps.draw_visits(axes, group, groups)
-        axes.set_title(f"Where {group.label} spent its time")
-    axes = bottom.subplots()
-    curves.draw(axes, groups, "rooms_per_episode", offset=-1)
-    axes.set(ylabel="Doors passed in an episode", ylim=(0, 4))
+    visited = [maps.mapped(group) for group in groups]
+    panels = list(zip(_grid(top, len(groups), len(groups)), visited, strict=True))
+    maps.draw_visits(panels)
+    for axes, group in panels:
+        axes.set_title(_wrapped(f"Where {group.label} spent its time", 7 / len(groups)))
+    top.legend(handles=maps.legend(groups[0]), loc="outside upper center", ncols=3)
+    axes, looks = bottom.subplots(), curves.styles(groups)
+    curves.draw(axes, groups, "rooms_per_episode", looks, offset=-1)
+    axes.set(ylabel="Doors passed in an episode", ylim=(0, 4.1))
+    _name_curves(figure, [(group, "rooms_per_episode") for group in groups], looks)
     return figure

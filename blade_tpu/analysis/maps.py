@@ -1,88 +1,139 @@
-"""Pictures of where an agent has been."""
+"""Pictures of where agents have been. Each kind draws all groups on one colour scale."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, colors, ticker
+from matplotlib import colors, ticker
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
-from blade_tpu.analysis.runs import Group
-from blade_tpu.envs.atari import MONTEZUMA
+from blade_tpu.analysis.runs import Group, Run
+from blade_tpu.envs.atari import FIRST_ROOM, MONTEZUMA, MONTEZUMA_ROOMS
 from blade_tpu.envs.maze import layout
-from blade_tpu.envs.maze.doors import Maze
+from blade_tpu.log import log
 
-_WALL = "#6e6e6e"
+Panels = Sequence[tuple[Axes, Group]]
+
+_WALL = "#8c8c8c"
+_START: dict[str, Any] = {
+    "marker": "*",
+    "ms": 8,
+    "mfc": "white",
+    "mec": "black",
+    "mew": 0.6,
+    "ls": "",
+}
+_DOORS: dict[bool, dict[str, Any]] = {
+    False: {"color": "black", "lw": 1, "label": "Lane of a door"},
+    True: {"color": "#d7191c", "lw": 1.6, "label": "Lane of a random door"},
+}
 # Row and column of each room of Montezuma's Revenge.
 _PYRAMID = [(row, column) for row in range(4) for column in range(3 - row, 6 + row)]
 
 
+def _layout(group: Group) -> layout.Layout:
+    return layout.from_text(group.config.maze_layout)
+
+
+def mapped(group: Group) -> Group:
+    """The group with only the runs that have saved a map, and one that fits their world."""
+    if group.config.env == MONTEZUMA:
+        name, size = "first_visit", MONTEZUMA_ROOMS
+    else:
+        name, size = "visits", len("".join(group.config.maze_layout.split()))
+    fitting: list[Run] = []
+    for run in group.runs:
+        if len(saved := run.progress.get(name, [])) not in (0, size):
+            log.warning(
+                "No map of %s: %s in its progress.json has %d entries, and needs %d.",
+                *(run.name, name, len(saved), size),
+            )
+        elif any(saved):
+            fitting.append(run)
+    return Group(group.label, fitting, [])
+
+
+def _totals(group: Group, name: str) -> np.ndarray:
+    return np.array([run.progress[name] for run in group.runs], float)
+
+
+def legend(group: Group) -> list[Line2D]:
+    """What the marks mean."""
+    lanes = _layout(group).lanes if group.config.env == "maze" else ()
+    kinds = sorted({lane.digit in group.config.random_doors for lane in lanes})
+    return [Line2D([], [], label="Start", **_START), *(Line2D([], [], **_DOORS[x]) for x in kinds)]
+
+
 def draw_maze(axes: Axes, group: Group) -> None:
-    maze = Maze(group.config)
-    axes.imshow(maze.render(maze.reset()))
+    """The walls, the start and the lanes of the doors."""
+    maze = _layout(group)
+    axes.imshow(maze.walls, cmap=colors.ListedColormap(["white", _WALL]), interpolation="none")
+    axes.plot(*maze.start[::-1], **_START)
+    for lane in maze.lanes:
+        across = lane.column - 0.5 + lane.length * np.array([0, 1, 1, 0, 0])
+        down = lane.row - 0.5 + np.array([0, 0, 1, 1, 0])
+        axes.plot(across, down, **_DOORS[lane.digit in group.config.random_doors])
     axes.set_axis_off()
 
 
-def _heat(axes: Axes, group: Group, values: np.ndarray, norm: colors.Normalize, label: str) -> None:
+def _colour_bar(panels: Panels, image: Any, label: str, **options: Any) -> None:
+    everyone = [axes for axes, _ in panels]
+    aspect = 14 * min(len(panels), 3)
+    bar = everyone[0].figure.colorbar(
+        image, ax=everyone, location="bottom", shrink=0.8, aspect=aspect, label=label, **options
+    )
+    bar.minorticks_off()
+
+
+def _heat(
+    panels: Panels, values: Sequence[np.ndarray], norm: colors.Normalize, label: str, **options: Any
+) -> None:
     """Cells without a value are white."""
-    walls = layout.from_text(group.config.maze_layout).walls
-    axes.imshow(walls, cmap=colors.ListedColormap(["white", _WALL]))
-    image = axes.imshow(values.reshape(walls.shape), cmap="YlOrRd", norm=norm)
-    bar = axes.inset_axes((0, -0.09, 1, 0.05))
-    axes.figure.colorbar(image, cax=bar, orientation="horizontal", label=label)
-    axes.set_axis_off()
+    for (axes, group), cells in zip(panels, values, strict=True):
+        draw_maze(axes, group)
+        cells = cells.reshape(axes.images[0].get_size())
+        image = axes.imshow(cells, cmap="YlGnBu", norm=norm, interpolation="none")
+    _colour_bar(panels, image, label, **options)
 
 
-def draw_visits(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
-    visits = group.totals("visits").sum(0)
-    share = np.where(visits > 0, visits / visits.sum(), np.nan)
-    _heat(
-        axes,
-        group,
-        share,
-        colors.LogNorm(0.05 / visits.size, min(30 / visits.size, 1)),
-        "Share of all steps",
-    )
+def _visits(group: Group) -> np.ndarray:
+    visits = _totals(group, "visits").sum(0)
+    return np.where(visits > 0, visits, np.nan)
 
 
-def _mean_rewards(group: Group) -> np.ndarray:
-    visits = group.totals("visits").sum(0)
-    return group.totals("reward_by_place").sum(0) / np.where(visits > 0, visits, np.nan)
+def draw_visits(panels: Panels) -> None:
+    shares = [100 * visits / np.nansum(visits) for visits in (_visits(g) for _, g in panels)]
+    # A hundredth of an even share is as good as none, and the scale should not be spent on it.
+    norm = colors.LogNorm(1 / shares[0].size, np.nanmax(shares, initial=100 / shares[0].size))
+    _heat(panels, shares, norm, "Share of all steps", format="{x:g}%", extend="min")
 
 
-def draw_rewards(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
-    _heat(
-        axes,
-        group,
-        _mean_rewards(group),
-        colors.Normalize(0, max(np.nanmax(_mean_rewards(other)) for other in everyone) or 1),
-        "Mean intrinsic reward, normalised",
-    )
+def draw_rewards(panels: Panels) -> None:
+    means = [_totals(group, "reward_by_place").sum(0) / _visits(group) for _, group in panels]
+    low, high = np.nanmin(means, initial=0), np.nanmax(means, initial=0)
+    norm = colors.Normalize(low, high if high > low else 1)
+    _heat(panels, means, norm, "Mean intrinsic reward, normalised")
 
 
-def draw_pyramid(axes: Axes, group: Group, everyone: Sequence[Group]) -> None:
+def draw_pyramid(panels: Panels) -> None:
     """Each room has the colour of the earliest visit by any seed. Unvisited rooms are grey."""
-    visits = group.totals("first_visit")
-    frames = max(other.totals("first_visit").max() for other in everyone)
-    earliest = np.where(visits < 0, np.inf, visits).min(0)
-    grid, outline = np.full((2, 4, 9), np.nan)
-    for room, (row, column) in enumerate(_PYRAMID):
-        grid[row, column], outline[row, column] = earliest[room], 0
-        axes.text(column + 0.5, row + 0.5, str(room), ha="center", va="center")
-    axes.pcolormesh(outline, cmap=colors.ListedColormap(["#e6e6e6"]), edgecolors="white")
-    shades = colormaps["Wistia_r"]
-    image = axes.pcolormesh(grid, cmap=shades, vmin=0, vmax=frames, edgecolors="white")
-    bar = axes.inset_axes((0, -0.14, 1, 0.07))
-    axes.figure.colorbar(
-        image,
-        bar,
-        orientation="horizontal",
-        label="Frame of first visit",
-        ticks=ticker.MaxNLocator(4),
-        format=ticker.EngFormatter(sep=""),
-    )
-    axes.set(aspect="equal", ylim=(4, 0))
-    axes.set_axis_off()
+    visits = [_totals(group, "first_visit") for _, group in panels]
+    norm = colors.Normalize(0, max(frames.max(initial=1) for frames in visits))
+    for (axes, _), frames in zip(panels, visits, strict=True):
+        earliest = np.where(frames < 0, np.inf, frames).min(0)
+        grid, outline = np.full((2, 4, 9), np.nan)
+        for room, (row, column) in enumerate(_PYRAMID):
+            grid[row, column], outline[row, column] = earliest[room], 0
+            axes.text(column, row, str(room), ha="center", va="center", size="x-small")
+        cells = {"edgecolors": "white", "lw": 0.5, "shading": "nearest"}
+        axes.pcolormesh(outline, cmap=colors.ListedColormap(["#e6e6e6"]), **cells)
+        image = axes.pcolormesh(grid, cmap="Wistia_r", norm=norm, **cells)
+        axes.plot(_PYRAMID[FIRST_ROOM][1], -0.85, **_START)
+        axes.set(aspect="equal", ylim=(3.5, -1.3))
+        axes.set_axis_off()
+    ticks, units = ticker.MaxNLocator(4, integer=True), ticker.EngFormatter(sep="")
+    _colour_bar(panels, image, "Frame of first visit", ticks=ticks, format=units)
 
 
-# Each draws one group, on a scale that it shares with everyone.
 BY_ENV = {"maze": (draw_visits, draw_rewards), MONTEZUMA: (draw_pyramid,)}

@@ -1,126 +1,118 @@
-"""Writes the figures, the table of final values and the HTML report."""
+"""Writes the figures, the tables and the HTML report."""
 
 import base64
 import collections
-import csv
+import hashlib
 import html
-import io
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from etils import epath
+from matplotlib.figure import Figure
 
-from blade_tpu.analysis import curves, figures, runs
+from blade_tpu.analysis import comparison, curves, figures, measures, runs, tables, tasks
+from blade_tpu.analysis.measures import Analysis
+from blade_tpu.analysis.tables import Table
+from blade_tpu.analysis.tasks import Task
+from blade_tpu.config.core import REGIMES
 from blade_tpu.storage import files
 
 REPORT = "report.html"
-TABLE = "final.csv"
+_LONGEST_STEM = 160  # In bytes. A file's name may have 255.
+_HEADINGS = {
+    "table": "Methods by tasks",
+    "probability": "Probability of improvement",
+    "steps": "Frames to the threshold",
+    "seeds": "Seeds",
+}
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
 <title>blade report</title>
 <style>
 body {{ font: 15px system-ui, sans-serif; max-width: 75em; margin: 2em auto; padding: 0 1em }}
-img {{ max-width: 100% }}
-table {{ border-collapse: collapse; margin: 1em 0 }}
+h2, p {{ overflow-wrap: anywhere }}
+img {{ max-width: 100%; vertical-align: top }}
+div {{ overflow-x: auto }}
+table {{ border-collapse: collapse; margin-bottom: 1em }}
 th, td {{ border-bottom: 1px solid #ccc; padding: .3em .8em; text-align: left }}
 </style>
 <h1>blade report</h1>
-<p>Lines are means over seeds, and bands reach from the worst seed to the best. A thin line is a
-seed that has run further than the others. A final value is the last one, or for training
-episodes their mean over the last tenth of the run.</p>
+<p>A line and its band are {spread}. A thin line is a seed that has run further than the others.</p>
 {body}
 </html>
 """
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.6g}"
-    return str(value)
+def _stems(titles: Collection[str]) -> dict[str, str]:
+    """Names for files. One that is too long or not unique ends in a digest of its title."""
+    plain = {title: re.sub(r"\W+", "-", title).strip("-") for title in titles}
+    uses = collections.Counter(stem.casefold() for stem in plain.values())
+
+    def unique(title: str, stem: str) -> str:
+        short = stem.encode()[:_LONGEST_STEM].decode(errors="ignore")
+        if short == stem and uses[stem.casefold()] == 1:
+            return stem
+        return f"{short}-{hashlib.sha256(title.encode()).hexdigest()[:8]}"
+
+    return {title: unique(title, stem) for title, stem in plain.items()}
 
 
-def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
-    def cell(value: Any) -> str:
-        is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-        return "'" * bool(is_formula) + _shown(value)  # A spreadsheet would run it.
-
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0].keys(), *(map(cell, row.values()) for row in rows)])
-    return text.getvalue().encode("utf-8-sig")
-
-
-def _html_table(rows: Sequence[dict[str, Any]]) -> str:
-    def line(tag: str, cells: Any) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(_shown(x))}</{tag}>" for x in cells) + "</tr>"
-
-    lines = [line("th", rows[0]), *(line("td", row.values()) for row in rows)]
-    return "\n".join(["<table>", *lines, "</table>"])
+def _final_values(all_tasks: Sequence[Task], asked: Analysis) -> Table:
+    members = [(t, g, run) for t in all_tasks for g in t.groups for run in g.runs + g.copies]
+    settings = ("env", "method", "noise", "regime", "seed")
+    further = [x for x in (*runs.PLACES, asked.metric) if x and any(r.has(x) for *_, r in members)]
+    metrics = [x for x in dict.fromkeys([*runs.RESULTS, *further]) if x != "frames"]
+    header, rows = ["run", "figure", "curve", *settings, "frames", *metrics], []
+    for task, group, run in members:
+        row = [run.name, task.world, group.label, *(getattr(run.config, x) for x in settings)]
+        row += [run.frames, *(measures.final(run, metric, asked.window) for metric in metrics)]
+        if asked.threshold is not None:
+            frames = measures.frames_to_threshold(run, task.metric, asked)
+            row.append(int(frames) if np.isfinite(frames) else None)
+        rows.append(row)
+    return Table(header + ["frames_to_threshold"] * (asked.threshold is not None), rows)
 
 
-def _run_row(title: str, group: runs.Group, run: runs.Run) -> dict[str, Any]:
-    settings = {
-        name: getattr(run.config, name) for name in ("env", "method", "noise", "regime", "seed")
-    }
-    finals = {metric: run.final(metric) for metric in runs.RESULTS}
-    return {
-        "run": run.name,
-        "figure": title,
-        "curve": group.label,
-        **settings,
-        "frames": run.frames,
-        **finals,
-    }
+def _save(figure: Figure, out: epath.Path, stem: str) -> str:
+    """Returns the figure as HTML."""
+    png = figures.encode(figure, "png")
+    files.write_whole(out / f"{stem}.png", png)
+    files.write_whole(out / f"{stem}.pdf", figures.encode(figure, "pdf"))
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img alt="{stem}" width="{115 * figure.get_figwidth():.0f}" src="{source}">'
 
 
-def _group_row(group: runs.Group, groups: Sequence[runs.Group]) -> dict[str, Any]:
-    metric = curves.key_metric([g for g in groups if g.config.regime == group.config.regime])
-    finals = [run.final(metric) for run in group.runs if run.has(metric)]
-    lengths = sorted({run.frames for run in group.runs})
-    return {
-        "Method": group.label,
-        "Regime": group.config.regime,
-        "Measure": curves.LABELS[metric],
-        "Mean": float(np.mean(finals or np.nan)),
-        "Worst": min(finals, default=np.nan),
-        "Best": max(finals, default=np.nan),
-        "Seeds": len(finals),
-        "Frames": f"{lengths[0]:,}" + (f" to {lengths[-1]:,}" if len(lengths) > 1 else ""),
-    }
-
-
-def write(found: Sequence[runs.Run], out: epath.Path) -> None:
+def write(found: Sequence[runs.Run], out: epath.Path, asked: Analysis) -> None:
     out.mkdir(parents=True, exist_ok=True)
+    groups = runs.group(found)
+    all_tasks, looks, body = tasks.sort(groups, asked.metric), curves.styles(groups), []
+    for stem, table in comparison.Comparison(all_tasks, asked).tables().items():
+        body += [f"<h2>{_HEADINGS[stem]}</h2>", tables.as_html(table)]
+        for suffix, text_of in tables.FORMATS.items():
+            files.write_whole(out / f"{stem}.{suffix}", text_of(table).encode())
     by_world = collections.defaultdict(list)
-    for run in found:
-        by_world[runs.world(run.config)].append(run)
-    body, rows = [], []
-    for title, members in by_world.items():
-        groups = runs.group(members)
-        rows += [_run_row(title, group, run) for group in groups for run in group.runs]
+    for task in all_tasks:
+        by_world[task.world].append(task)
+    if len(by_world) > 1:
+        title, panels = ", ".join(tasks.shared_words(groups)), {t.name: t for t in all_tasks}
+        overview = figures.learning_curves(title, panels, looks, asked)
+        body += ["<h2>All tasks</h2>", _save(overview, out, "tasks")]
+    for world, stem in _stems(by_world).items():
+        members = sorted(by_world[world], key=lambda task: REGIMES.index(task.regime))
+        panels = {f"{task.regime.capitalize()} regime": task for task in members}
         body += [
-            f"<h2>{html.escape(title)}</h2>",
-            _html_table([_group_row(g, groups) for g in groups]),
+            f"<h2>{html.escape(world)}</h2>",
+            _save(figures.learning_curves(world, panels, looks, asked), out, f"{stem}-curves"),
         ]
-        drawn = {
-            "curves": figures.learning_curves(title, groups),
-            "maps": figures.exploration_maps(title, groups),
-        }
-        for name, figure in drawn.items():
-            if figure is None:
-                continue
-            stem, png = re.sub(r"\W+", "-", f"{title} {name}"), figures.encode(figure, "png")
-            figure.set_layout_engine("none")  # The first drawing has placed everything.
-            files.write_whole(out / f"{stem}.png", png)
-            files.write_whole(out / f"{stem}.pdf", figures.encode(figure, "pdf"))
-            body.append(
-                f'<img alt="{name}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-            )
-    body += [
-        "<h2>Runs</h2>",
-        _html_table([{k: row[k] for k in ("run", "frames", *runs.RESULTS)} for row in rows]),
-    ]
-    files.write_whole(out / TABLE, _csv(rows))
-    files.write_whole(out / REPORT, _PAGE.format(body="\n".join(body)).encode())
+        if figure := figures.exploration_maps(world, [g for task in members for g in task.groups]):
+            body.append(_save(figure, out, f"{stem}-maps"))
+    finals = _final_values(all_tasks, asked)
+    files.write_whole(out / "final.csv", tables.as_csv(finals).encode())
+    first = finals.header.index("frames")
+    header, *rows = ([row[0], *row[first:]] for row in (finals.header, *finals.rows))
+    body += ["<h2>Runs</h2>", tables.as_html(Table(header, rows))]
+    page = _PAGE.format(spread=comparison.SPREADS[asked.aggregate], body="\n".join(body))
+    files.write_whole(out / REPORT, page.encode())

@@ -2,8 +2,8 @@
 
 import collections
 import dataclasses
-import os
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from blade_tpu.errors import InputError
 from blade_tpu.log import log
 from blade_tpu.storage import metrics, progress, run_folder
 
-PER_EPISODE = ("episode_return", "rooms_per_episode", "all_rooms_rate")
-RESULTS = ("eval_score", "rooms_total", *PER_EPISODE)
-_COLUMNS = ("frames", "episodes", *RESULTS)
+RESULTS = ("eval_score", "rooms_total", "episode_return", "rooms_per_episode", "all_rooms_rate")
+PLACES = ("places_total", "places_per_episode")
+USUAL = ("frames", "episodes", *RESULTS, *PLACES)
 _DEEPEST = 3
 
 
@@ -26,6 +26,7 @@ class Run:
     """One run. `columns` hold NaN where a row lacks a metric, and `progress` may be empty."""
 
     name: str
+    folder: epath.Path
     config: Config
     columns: dict[str, np.ndarray]
     progress: dict[str, Any]
@@ -34,63 +35,64 @@ class Run:
     def frames(self) -> int:
         return int(self.columns["frames"][-1])
 
+    @functools.cached_property
+    def task(self) -> tuple[str, ...]:
+        """The words for its world, and then its regime. Runs of one task are rivals."""
+        config = self.config
+        words = {"noise": config.noise} | config.family.variant(config)
+        parts = [config.env, *(f"{name} {x}" for name, x in words.items()), config.regime]
+        return tuple(map(readable, parts))
+
+    @property
+    def world(self) -> str:
+        return ", ".join(self.task[:-1])
+
     def has(self, metric: str) -> bool:
-        return bool(np.isfinite(self.columns[metric]).any())
-
-    def mean(self, metric: str, after: float, until: float) -> float:
-        """A per-episode metric over the rows that end in (after, until]. NaN without episodes."""
-        frames, episodes = self.columns["frames"], self.columns["episodes"]
-        rows = (frames > after) & (frames <= until) & np.isfinite(self.columns[metric])
-        return (
-            np.average(self.columns[metric][rows], weights=episodes[rows]) if rows.any() else np.nan
-        )
-
-    def final(self, metric: str) -> float:
-        """The last value, or for a per-episode metric its mean over the last tenth of the run."""
-        if not self.has(metric):
-            return np.nan
-        frames, values = self.series(metric)
-        if metric in PER_EPISODE:
-            return self.mean(metric, 0.9 * frames[-1], frames[-1])
-        return float(values[-1])
-
-    def series(self, metric: str, points: int = 100) -> tuple[np.ndarray, np.ndarray]:
-        """Frames and values. Per-episode metrics are averaged down to `points` of them."""
-        known = np.isfinite(self.columns[metric])
-        frames, values = self.columns["frames"][known], self.columns[metric][known]
-        if metric not in PER_EPISODE or len(frames) <= points:
-            return frames, values
-        starts = np.linspace(0, len(frames), points + 1).astype(int)
-        episodes = self.columns["episodes"][known]
-        totals, counts = (np.add.reduceat(x, starts[:-1]) for x in (values * episodes, episodes))
-        return frames[starts[1:] - 1], totals / counts
+        return metric in self.columns
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """Seeds of one experiment. `label` is the method and whatever else sets it apart."""
+    """The seeds of one experiment.
+
+    Attributes:
+        label: The method, and whatever else sets it apart.
+        runs: One for each seed, in their order.
+        copies: Further runs of those seeds, which no statistic counts.
+    """
 
     label: str
     runs: list[Run]
+    copies: list[Run]
 
     @property
     def config(self) -> Config:
         return self.runs[0].config
 
-    def totals(self, name: str) -> np.ndarray:
-        """An array of `progress.json`, with a row for each run that has saved one."""
-        return np.array([run.progress[name] for run in self.runs if name in run.progress])
+    @property
+    def task(self) -> tuple[str, ...]:
+        return self.runs[0].task
+
+    def having(self, metric: str) -> list[Run]:
+        return [run for run in self.runs if run.has(metric)]
 
 
 def readable(text: str) -> str:
     """A file's name need not be UTF-8."""
-    return os.fsencode(text).decode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace").decode()
 
 
-def read(folder: epath.Path, name: str = "") -> Run:
-    table = metrics.read_columns(folder, _COLUMNS)
+def read(folder: epath.Path, name: str = "", wanted: Sequence[str] | None = USUAL) -> Run:
+    """Keeps those of the `wanted` metrics that the run has logged. None means all."""
     config, saved = run_folder.read_config(folder), progress.read(folder) or {}
-    return Run(readable(name or folder.name), config, table, saved)
+    if wanted is None:
+        rows = metrics.read_rows(folder)
+        names = {name: None for row in rows for name in row}
+        columns = {x: np.array([row.get(x, np.nan) for row in rows], float) for x in names}
+    else:
+        columns = metrics.read_columns(folder, wanted)
+    logged = {metric: x for metric, x in columns.items() if not np.isnan(x).all()}
+    return Run(readable(name or folder.name), folder, config, logged, saved)
 
 
 def _run_folders(folder: epath.Path, depth: int) -> Iterator[epath.Path]:
@@ -101,58 +103,66 @@ def _run_folders(folder: epath.Path, depth: int) -> Iterator[epath.Path]:
             yield from _run_folders(child, depth - 1)
 
 
-def find(workdir: epath.Path) -> list[Run]:
+def find(workdir: epath.Path, wanted: Sequence[str] | None = USUAL) -> list[Run]:
     """The runs in or below `workdir` that have logged a row."""
     found = []
     for folder in _run_folders(workdir, _DEEPEST):
         try:
-            run = read(folder, "/".join(folder.parts[len(workdir.parts) :]))
+            run = read(folder, "/".join(folder.parts[len(workdir.parts) :]), wanted)
         except InputError as error:
             log.warning("Leaving out %s: %s", folder, error)
             continue
-        if len(run.columns["frames"]):
+        if run.has("frames"):
             found.append(run)
         else:
             log.warning("Leaving out %s: it has no metrics yet.", folder)
     if not found:
-        raise InputError(f"--workdir: there is no run with metrics in {workdir}.")
+        raise InputError(f"There is no run with metrics in {workdir}.")
     return found
 
 
-def world(config: Config) -> str:
-    """The title of a figure. Runs of one world share it."""
-    words = {"noise": config.noise} | config.family.variant(config)
-    return readable(", ".join([config.env, *(f"{name} {x}" for name, x in words.items())]))
+def _deviates(config: Config, name: str) -> bool:
+    if name == "num_envs":
+        return bool(config.num_envs != config.batch_size)
+    chosen = {x: getattr(config, x) for x in {"env", "method", "noise", "regime", "torso"} - {name}}
+    return bool(getattr(config, name) != getattr(Config(**chosen), name, None))
+
+
+def _telling_settings(experiments: Iterable[Run]) -> dict[str, set[str]]:
+    """For each method, the settings that it changes and that differ between rivals in a task."""
+    by_task, telling = collections.defaultdict(list), collections.defaultdict(set)
+    for run in experiments:
+        by_task[run.task].append(run.config)
+    for rivals in by_task.values():
+        for name in {name for config in rivals for name in config.experiment} - {"method", "seed"}:
+            if len({getattr(config, name, None) for config in rivals}) > 1:
+                for config in rivals:
+                    if name in config.settings and _deviates(config, name):
+                        telling[config.method].add(name)
+    return telling
 
 
 def group(runs: Iterable[Run]) -> list[Group]:
-    """Groups the runs of one world."""
-    by_settings = collections.defaultdict(list)
+    """A variant of a method has the same label in every task. Of a seed, the longest run counts."""
+    by_experiment = collections.defaultdict(list)
     for run in runs:
-        by_settings[frozenset((run.config.experiment | {"seed": 0}).items())].append(run)
-    configs = [members[0].config for members in by_settings.values()]
-
-    def deviates(config: Config, name: str) -> bool:
-        if name == "num_envs":
-            return bool(config.num_envs != config.batch_size)
-        chosen = {
-            x: getattr(config, x) for x in {"env", "method", "noise", "regime", "torso"} - {name}
-        }
-        return bool(getattr(config, name) != getattr(Config(**chosen), name, None))
-
-    def label(config: Config) -> str:
-        rivals = [other for other in configs if other.regime == config.regime]
+        settings = frozenset((run.config.experiment | {"seed": 0}).items())
+        by_experiment[run.task, settings].append(run)
+    telling = _telling_settings(members[0] for members in by_experiment.values())
+    groups = []
+    for members in by_experiment.values():
+        config = members[0].config
         details = [
             f"{name}={as_text(value)}"
             for name, value in config.experiment.items()
-            if name not in ("method", "seed")
-            and len({getattr(other, name, None) for other in rivals}) > 1
-            and any(
-                name in other.settings and deviates(other, name)
-                for other in rivals
-                if other.method == config.method
-            )
+            if name in telling[config.method]
         ]
-        return readable(" ".join([config.method, *details]))
-
-    return [Group(label(members[0].config), members) for members in by_settings.values()]
+        by_seed: dict[int, Run] = {}
+        copies = []
+        for run in sorted(members, key=lambda run: (run.config.seed, -run.frames)):
+            if (counted := by_seed.setdefault(run.config.seed, run)) is not run:
+                log.warning("Not counting %s: it repeats the seed of %s.", run.name, counted.name)
+                copies.append(run)
+        label = readable(" ".join([config.method, *details]))
+        groups.append(Group(label, list(by_seed.values()), copies))
+    return groups
