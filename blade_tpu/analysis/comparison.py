@@ -121,7 +121,8 @@ class Comparison:
         rivals = [method for method in self._methods if method in best]
         caption = self._caption(
             "The probability that a run of the row's method ends above one of the column's, in a "
-            "task that both ran, with a 95% stratified bootstrap interval. A tie counts half.",
+            "task that both ran, with a 95% stratified bootstrap interval. A tie counts half, and "
+            "n counts the runs of both.",
             *[f"The columns are the {MOST_RIVALS} best methods."] * (len(totals) > MOST_RIVALS),
         )
         rows = [[ours, *(chance(ours, theirs) for theirs in rivals)] for ours in self._methods]

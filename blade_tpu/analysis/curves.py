@@ -70,7 +70,7 @@ def draw(
             continue
         grid, (middle, low, high, _) = band(runs, metric, aggregate)
         look = looks[group.label]
-        dot = {"marker": "o"} if len(grid) == 1 else {}
+        dot: dict[str, Any] = {"marker": "o"} if len(grid) == 1 else {}
         axes.plot(grid, middle + offset, markevery=10, **look | dot)
         axes.fill_between(grid, low + offset, high + offset, color=look["color"], alpha=0.15, lw=0)
         for frames, values in (measures.series(run, metric) for run in runs):

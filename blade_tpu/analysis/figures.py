@@ -34,7 +34,7 @@ _NARROWEST, _MAPS_IN_A_ROW = 5.0, 4
 
 
 def _wrapped(text: str, inches: float) -> str:
-    return textwrap.fill(text, int(inches / _LETTER), max_lines=8)
+    return textwrap.fill(text, int(inches / _LETTER), max_lines=12)
 
 
 def _height(texts: Sequence[str]) -> float:
@@ -77,9 +77,11 @@ def _name_curves(figure: Figure, drawn: Sequence[tuple[Group, str]], looks: curv
 
 @_for_print
 def encode(figure: Figure, kind: str) -> bytes:
+    if engine := figure.get_layout_engine():  # Left in place, it would draw every file twice.
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=DPI)
-    figure.set_layout_engine("none")  # This drawing has placed everything for the next.
     return buffer.getvalue()
 
 
@@ -93,12 +95,14 @@ def learning_curves(
     headings = [_wrapped(heading, width / columns - 0.6) for heading in panels]
     height = (2.7 if columns == 1 else 2.2) + _height(headings)
     figure = _titled(title, width, height * math.ceil(len(panels) / columns))
-    tasks, alike = list(panels.values()), {}
+    tasks = list(panels.values())
+    alike: dict[tuple[str, ...], Axes] = {}
     for axes, heading, task in zip(
         _grid(figure, len(tasks), columns), headings, tasks, strict=True
     ):
         # One metric in one environment has one scale, whatever the noise or the regime.
-        first = alike.setdefault((task.groups[0].config.env, task.metric), axes)
+        env, _, *variant, _ = task.groups[0].task
+        first = alike.setdefault((env, *variant, task.metric), axes)
         if first is not axes:
             axes.sharey(first)
         curves.draw(axes, task.groups, task.metric, looks, asked.aggregate)
@@ -137,9 +141,10 @@ def maze_story(groups: Sequence[Group]) -> Figure:
     """The paper's figure 3, with where each method spent its time."""
     figure = Figure((7, 4.8), layout="constrained")
     top, bottom = figure.subfigures(2, 1, squeeze=False).flat
-    visited = [maps.mapped(group) for group in groups]
-    panels = list(zip(_grid(top, len(groups), len(groups)), visited, strict=True))
-    maps.draw_visits(panels)
+    visited = [group for group in map(maps.mapped, groups) if group.runs]
+    panels = list(zip(_grid(top, len(groups), len(groups)), visited, strict=False))
+    if panels:
+        maps.draw_visits(panels)
     for axes, group in panels:
         axes.set_title(_wrapped(f"Where {group.label} spent its time", 7 / len(groups)))
     top.legend(handles=maps.legend(groups[0]), loc="outside upper center", ncols=3)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colors, ticker
+from matplotlib import cm, colormaps, colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -15,7 +15,7 @@ from blade_tpu.log import log
 
 Panels = Sequence[tuple[Axes, Group]]
 
-_WALL = "#8c8c8c"
+_WALL = (140, 140, 140, 255)
 _START: dict[str, Any] = {
     "marker": "*",
     "ms": 8,
@@ -39,9 +39,9 @@ def _layout(group: Group) -> layout.Layout:
 def mapped(group: Group) -> Group:
     """The group with only the runs that have saved a map, and one that fits their world."""
     if group.config.env == MONTEZUMA:
-        name, size = "first_visit", MONTEZUMA_ROOMS
+        name, size, unvisited = "first_visit", MONTEZUMA_ROOMS, -1
     else:
-        name, size = "visits", len("".join(group.config.maze_layout.split()))
+        name, size, unvisited = "visits", len("".join(group.config.maze_layout.split())), 0
     fitting: list[Run] = []
     for run in group.runs:
         if len(saved := run.progress.get(name, [])) not in (0, size):
@@ -49,7 +49,7 @@ def mapped(group: Group) -> Group:
                 "No map of %s: %s in its progress.json has %d entries, and needs %d.",
                 *(run.name, name, len(saved), size),
             )
-        elif any(saved):
+        elif any(entry > unvisited for entry in saved):
             fitting.append(run)
     return Group(group.label, fitting, [])
 
@@ -65,21 +65,9 @@ def legend(group: Group) -> list[Line2D]:
     return [Line2D([], [], label="Start", **_START), *(Line2D([], [], **_DOORS[x]) for x in kinds)]
 
 
-def draw_maze(axes: Axes, group: Group) -> None:
-    """The walls, the start and the lanes of the doors."""
-    maze = _layout(group)
-    axes.imshow(maze.walls, cmap=colors.ListedColormap(["white", _WALL]), interpolation="none")
-    axes.plot(*maze.start[::-1], **_START)
-    for lane in maze.lanes:
-        across = lane.column - 0.5 + lane.length * np.array([0, 1, 1, 0, 0])
-        down = lane.row - 0.5 + np.array([0, 0, 1, 1, 0])
-        axes.plot(across, down, **_DOORS[lane.digit in group.config.random_doors])
-    axes.set_axis_off()
-
-
 def _colour_bar(panels: Panels, image: Any, label: str, **options: Any) -> None:
     everyone = [axes for axes, _ in panels]
-    aspect = 14 * min(len(panels), 3)
+    aspect = min(12 * (len(panels) + 1), 40)
     bar = everyone[0].figure.colorbar(
         image, ax=everyone, location="bottom", shrink=0.8, aspect=aspect, label=label, **options
     )
@@ -90,11 +78,19 @@ def _heat(
     panels: Panels, values: Sequence[np.ndarray], norm: colors.Normalize, label: str, **options: Any
 ) -> None:
     """Cells without a value are white."""
+    scale = cm.ScalarMappable(norm, colormaps["YlGnBu"].with_extremes(bad="white"))
+    maze = _layout(panels[0][1])
     for (axes, group), cells in zip(panels, values, strict=True):
-        draw_maze(axes, group)
-        cells = cells.reshape(axes.images[0].get_size())
-        image = axes.imshow(cells, cmap="YlGnBu", norm=norm, interpolation="none")
-    _colour_bar(panels, image, label, **options)
+        picture = scale.to_rgba(cells.reshape(maze.walls.shape), bytes=True)
+        picture[maze.walls] = _WALL
+        axes.imshow(picture, interpolation="none")
+        axes.plot(*maze.start[::-1], **_START)
+        for lane in maze.lanes:
+            across = lane.column - 0.5 + lane.length * np.array([0, 1, 1, 0, 0])
+            down = lane.row - 0.5 + np.array([0, 0, 1, 1, 0])
+            axes.plot(across, down, **_DOORS[lane.digit in group.config.random_doors])
+        axes.set_axis_off()
+    _colour_bar(panels, scale, label, **options)
 
 
 def _visits(group: Group) -> np.ndarray:
@@ -104,8 +100,8 @@ def _visits(group: Group) -> np.ndarray:
 
 def draw_visits(panels: Panels) -> None:
     shares = [100 * visits / np.nansum(visits) for visits in (_visits(g) for _, g in panels)]
-    # A hundredth of an even share is as good as none, and the scale should not be spent on it.
-    norm = colors.LogNorm(1 / shares[0].size, np.nanmax(shares, initial=100 / shares[0].size))
+    # A twentieth of an even share is as good as none, and the scale should not be spent on it.
+    norm = colors.LogNorm(5 / shares[0].size, np.nanmax(shares))
     _heat(panels, shares, norm, "Share of all steps", format="{x:g}%", extend="min")
 
 
@@ -126,7 +122,7 @@ def draw_pyramid(panels: Panels) -> None:
         for room, (row, column) in enumerate(_PYRAMID):
             grid[row, column], outline[row, column] = earliest[room], 0
             axes.text(column, row, str(room), ha="center", va="center", size="x-small")
-        cells = {"edgecolors": "white", "lw": 0.5, "shading": "nearest"}
+        cells: dict[str, Any] = {"edgecolors": "white", "lw": 0.5, "shading": "nearest"}
         axes.pcolormesh(outline, cmap=colors.ListedColormap(["#e6e6e6"]), **cells)
         image = axes.pcolormesh(grid, cmap="Wistia_r", norm=norm, **cells)
         axes.plot(_PYRAMID[FIRST_ROOM][1], -0.85, **_START)

@@ -58,6 +58,11 @@ def _slack(run: Run, window: int) -> int:
     return min(run.config.frames_per_update, window) - 1
 
 
+def is_sparse(run: Run, window: int) -> bool:
+    """Whether some window has no row."""
+    return bool(np.diff(run.columns["frames"], prepend=0).max() > window + _slack(run, window))
+
+
 def series(run: Run, metric: str, points: int = 100) -> tuple[np.ndarray, np.ndarray]:
     """Frames and values. Noisy metrics are averaged down to `points` of them."""
     frames, values, weights = _rows(run, metric)

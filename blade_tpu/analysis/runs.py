@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from blade_tpu.analysis import columns
 from blade_tpu.config import Config
 from blade_tpu.config.settings import as_text
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
-from blade_tpu.storage import metrics, progress, run_folder
+from blade_tpu.storage import progress, run_folder
 
 RESULTS = ("eval_score", "rooms_total", "episode_return", "rooms_per_episode", "all_rooms_rate")
 PLACES = ("places_total", "places_per_episode")
@@ -85,13 +86,7 @@ def readable(text: str) -> str:
 def read(folder: epath.Path, name: str = "", wanted: Sequence[str] | None = USUAL) -> Run:
     """Keeps those of the `wanted` metrics that the run has logged. None means all."""
     config, saved = run_folder.read_config(folder), progress.read(folder) or {}
-    if wanted is None:
-        rows = metrics.read_rows(folder)
-        names = {name: None for row in rows for name in row}
-        columns = {x: np.array([row.get(x, np.nan) for row in rows], float) for x in names}
-    else:
-        columns = metrics.read_columns(folder, wanted)
-    logged = {metric: x for metric, x in columns.items() if not np.isnan(x).all()}
+    logged = columns.read(folder, wanted or ["frames", *columns.names(folder)])
     return Run(readable(name or folder.name), folder, config, logged, saved)
 
 

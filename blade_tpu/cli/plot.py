@@ -6,6 +6,7 @@ from typing import Any
 
 from blade_tpu.cli import flags
 from blade_tpu.errors import InputError, suggestion
+from blade_tpu.log import log
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -47,8 +48,8 @@ def options(arguments: Sequence[str]) -> list[flags.Option]:
 
 
 def run(values: dict[str, Any]) -> int:
-    from blade_tpu.analysis import measures, report, runs
-    from blade_tpu.storage import files, metrics
+    from blade_tpu.analysis import columns, measures, report, runs
+    from blade_tpu.storage import files
 
     asked = measures.Analysis(**{n: x for n, x in values.items() if n not in ("workdir", "out")})
     if asked.threshold is None and (asked.hold or asked.min_episodes):
@@ -57,10 +58,15 @@ def run(values: dict[str, Any]) -> int:
     out = files.folder_path(values["out"]) if values["out"] else workdir / "plots"
     found = runs.find(workdir, (*runs.USUAL, asked.metric) if asked.metric else runs.USUAL)
     if asked.metric and not any(run.has(asked.metric) for run in found):
-        logged = sorted({x for run in found for row in metrics.read_rows(run.folder) for x in row})
+        logged = sorted({name for run in found for name in columns.names(run.folder)})
         raise InputError(
             f"--metric: no run has logged {asked.metric!r}.{suggestion(asked.metric, logged)} "
             f"They have {', '.join(logged)}."
+        )
+    if asked.window and (sparse := [run for run in found if measures.is_sparse(run, asked.window)]):
+        log.warning(
+            "The rows of %s lie further apart than --window. Train with --log_frames=%d.",
+            *(sparse[0].name, asked.window),
         )
     report.write(found, out, asked)
     print(runs.readable(f"The report is {out / report.REPORT}"))
