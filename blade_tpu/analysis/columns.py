@@ -26,7 +26,10 @@ def read(folder: epath.Path, wanted: Sequence[str]) -> dict[str, np.ndarray]:
     values: list[float] = []
     missing = itertools.repeat(np.nan)
     try:
-        for row in map(orjson.loads, io.BytesIO(content[: content.rfind(b"\n") + 1])):
+        for line in io.BytesIO(content):
+            if not line.endswith(b"\n"):  # It is still being written.
+                break
+            row = orjson.loads(line)
             sum(row.values())  # Raises unless all are numbers.
             if not 0 <= row["frames"] < 2**63:
                 raise ValueError(row)

@@ -1,6 +1,7 @@
 """Learning curves: a line through a group's seeds, in a band that shows their spread."""
 
 import collections
+import functools
 import itertools
 import zlib
 from collections.abc import Iterable, Sequence
@@ -12,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from blade_tpu.analysis import measures, statistics
-from blade_tpu.analysis.runs import Group, Run
+from blade_tpu.analysis.runs import Group
 
 Styles = dict[str, dict[str, Any]]
 
@@ -45,11 +46,10 @@ def styles(groups: Iterable[Group]) -> Styles:
     }
 
 
-def band(
-    runs: Sequence[Run], metric: str, aggregate: str = "mean"
-) -> tuple[np.ndarray, statistics.Estimate]:
+@functools.cache  # A curve is in two figures.
+def band(group: Group, metric: str, aggregate: str) -> tuple[np.ndarray, statistics.Estimate]:
     """Covers only the frames that all runs reached, so the line never changes its members."""
-    series = [measures.series(run, metric) for run in runs]
+    series = [measures.series(run, metric) for run in group.having(metric)]
     start, end = max(frames[0] for frames, _ in series), min(frames[-1] for frames, _ in series)
     grid = np.unique(np.linspace(start, end, 100)) if start <= end else np.zeros(0)
     values = np.stack([np.interp(grid, *pair) for pair in series], -1)
@@ -68,7 +68,7 @@ def draw(
     for group in groups:
         if not (runs := group.having(metric)):
             continue
-        grid, (middle, low, high, _) = band(runs, metric, aggregate)
+        grid, (middle, low, high, _) = band(group, metric, aggregate)
         look = looks[group.label]
         dot: dict[str, Any] = {"marker": "o"} if len(grid) == 1 else {}
         axes.plot(grid, middle + offset, markevery=10, **look | dot)

@@ -81,7 +81,8 @@ def encode(figure: Figure, kind: str) -> bytes:
         engine.execute(figure)
         figure.set_layout_engine(None)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=DPI)
+    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
+    figure.savefig(buffer, format=kind, dpi=DPI, **quick)
     return buffer.getvalue()
 
 

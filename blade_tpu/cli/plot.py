@@ -1,5 +1,6 @@
 """Draws figures, tables and a report from one run or a sweep."""
 
+import gc
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,6 +49,7 @@ def options(arguments: Sequence[str]) -> list[flags.Option]:
 
 
 def run(values: dict[str, Any]) -> int:
+    gc.set_threshold(20_000)  # Looking for garbage at the usual rate takes a tenth of the time.
     from blade_tpu.analysis import columns, measures, report, runs
     from blade_tpu.storage import files
 

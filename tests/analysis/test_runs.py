@@ -22,7 +22,7 @@ def test_only_seeds_are_averaged_and_only_over_the_frames_they_share(tmp_path):
         "blade kappa=3": 1,
         "rnd": 1,
     }
-    grid, band = curves.band(groups["blade kappa=10"].runs, "eval_score")
+    grid, band = curves.band(groups["blade kappa=10"], "eval_score", "mean")
     assert [x[-1] for x in (grid, band.value, band.low, band.high)] == [200, 20, 10, 30]
 
 
