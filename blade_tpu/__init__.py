@@ -11,6 +11,7 @@ from blade_tpu.errors import InputError as InputError
 from blade_tpu.errors import RunError as RunError
 
 if TYPE_CHECKING:
+    from blade_tpu.analysis.tidy import read as read
     from blade_tpu.api import load as load
     from blade_tpu.api import train as train
     from blade_tpu.types import AXIS as AXIS
@@ -32,6 +33,7 @@ _MODULES = {
     "Torso": "networks.torsos.torso",
     "load": "api",
     "register_env": "envs.catalog",
+    "read": "analysis.tidy",
     "train": "api",
 }
 __all__ = ["Config", "InputError", "RunError", "register", "register_noise"]

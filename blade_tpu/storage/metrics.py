@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import orjson
 from etils import epath
 from tensorboard.compat.proto import event_pb2, summary_pb2
@@ -65,12 +64,6 @@ def has_rows(workdir: epath.Path) -> bool:
     """Without the metrics, the events may be the only record of them."""
     path = workdir / METRICS
     return bool(path.read_bytes() if path.exists() else _event_files(workdir))
-
-
-def read_columns(workdir: epath.Path, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Some metrics as arrays, with NaN where a row lacks one."""
-    rows = read_rows(workdir)
-    return {name: np.array([row.get(name, np.nan) for row in rows], float) for name in names}
 
 
 def _lines(rows: Iterable[Row]) -> bytes:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from blade_tpu.analysis import columns
 from blade_tpu.errors import InputError
 from blade_tpu.storage import files, metrics, progress
 
@@ -48,7 +49,7 @@ def test_a_resume_drops_later_rows_and_only_its_own_events(folder):
 def test_a_damaged_row_is_named(disk, line):
     (disk / metrics.METRICS).write_text(f"{json.dumps(ROWS[0])}\n{line}\n")
     with pytest.raises(InputError, match="line 2"):
-        metrics.read_columns(disk, ["frames"])
+        columns.read(disk, ["frames"])
 
 
 @pytest.mark.parametrize(
