@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import pathlib
 import pkgutil
+import re
 import runpy
 from collections.abc import Iterator
 from typing import Any
@@ -23,6 +24,7 @@ BUILT_IN = {
         "maze": "envs.maze.doors:Maze",
         "gym": "envs.gym.family:Gym",
         "atari": "envs.atari:Atari",
+        "envpool": "envs.pools.family:Pool",
     },
     "noise": {
         "none": "envs.noises.none:Noise",
@@ -60,10 +62,13 @@ def names(role: str) -> list[str]:
 
 
 def find(role: str, name: str) -> Any:
-    """The component, or None. An environment is FAMILY, FAMILY:ID, or else an Atari game."""
+    """The component, or None. An environment is FAMILY, FAMILY:ID, EnvPool's ID, or a game."""
     if role == "env":
         prefix = name.partition(":")[0].lower()
-        name = next((family for family in names(role) if family.lower() == prefix), "atari")
+        family = next((family for family in names(role) if family.lower() == prefix), None)
+        if family is None and re.search(r"-v\d+$", name):
+            return find(role, "envpool").family_of(name)
+        name = family or "atari"
     if name in BUILT_IN[role]:
         return pkgutil.resolve_name(f"blade_tpu.{BUILT_IN[role][name]}")
     return _registered[role].get(name)

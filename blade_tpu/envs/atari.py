@@ -11,6 +11,7 @@ from blade_tpu.config import Config, registry
 from blade_tpu.config.settings import FRACTION, SIZE, Values, setting
 from blade_tpu.devices import cores
 from blade_tpu.envs.host import HostEnvs
+from blade_tpu.envs.pools import traits
 from blade_tpu.errors import InputError, RunError, suggestion
 from blade_tpu.spaces.actions import Discrete
 from blade_tpu.types import EnvSpec, TimeStep
@@ -65,17 +66,18 @@ class Atari(HostEnvs):
     @classmethod
     def spelling(cls, env: str) -> str:
         """Takes any usual one, such as `ALE/Pong-v5` or `montezuma_revenge`."""
-        import envpool
-
-        specs = envpool.registration.registry.specs
-        games = [task.removesuffix("-v5") for task, spec in specs.items() if "atari" in spec[0]]
+        tasks = traits.families()
+        games = [task.removesuffix("-v5") for task, family in tasks.items() if family == "atari"]
         letters = re.sub(r"^ale/|-v5$|[-_ ']", "", env.lower())
         for game in games:
             if game.lower() == letters:
                 return game
+        others = [task for task, family in tasks.items() if family != "atari"]
+        known = {*games, *others, *registry.names("env")} - {"atari", "envpool"}
         raise InputError(
-            f"--env={env} is unknown. Use maze, gym:ID, an Atari game such as {MONTEZUMA}, or add "
-            "--plugin=FILE." + suggestion(letters, {*games, *registry.names("env")} - {"atari"})
+            f"--env={env} is unknown. Use maze, gym:ID, an Atari game such as {MONTEZUMA}, an "
+            "EnvPool task such as Pendulum-v1, or add --plugin=FILE."
+            + suggestion(env.lower().removeprefix("ale/"), known)
         )
 
     @classmethod

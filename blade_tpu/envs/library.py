@@ -31,6 +31,8 @@ class LibrarySettings:
         spelling=lambda text: str(text).replace(" ", ""))
     longest_side: int = setting(
         "Larger images shrink by a whole factor, to at most this many pixels.", 128, SIZE)
+    place_key: str = setting(
+        "A key of the environment's info that says where the agent is, for coverage.", "")
     # Whether --episode_steps was left out, and so does not replace the environment's own limit.
     keeps_own_limit: bool = setting("", True)
 # fmt: on

@@ -25,8 +25,6 @@ class Gym(Library, HostEnvs):
     # fmt: off
     @dataclasses.dataclass(frozen=True)
     class Settings(LibrarySettings):
-        place_key: str = setting(
-            "A key of the environment's info that says where the agent is, for coverage.", "")
         env_workers: int = setting(
             "Processes that share each batch of environments. 0 steps them in this one.", 0,
             within(0, 1024), may_change=True)
