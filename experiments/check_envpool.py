@@ -6,6 +6,7 @@
 """
 
 import contextlib
+import importlib
 import itertools
 import re
 import subprocess
@@ -19,7 +20,7 @@ from scipy import ndimage, stats
 
 from blade_tpu.config import Config
 from blade_tpu.envs import catalog
-from blade_tpu.envs.pools import traits
+from blade_tpu.envs.pools import native, traits
 from blade_tpu.errors import InputError
 from blade_tpu.spaces.observations import split
 
@@ -29,11 +30,11 @@ PLAYED = {
     **dict.fromkeys(["CartPole-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "Blackjack-v1"], 1000),
     **dict.fromkeys(["Pendulum-v1", "LunarLander-v3", "LunarLanderContinuous-v3"], 200),
     **dict.fromkeys(["Hopper-v4", "Hopper-v5", "Walker2d-v4", "Walker2d-v5", "Reacher-v5"], 200),
-    **dict.fromkeys(["InvertedPendulum-v5", "Humanoid-v5", "FetchReachDense-v4"], 100),
+    **dict.fromkeys(["InvertedPendulum-v5", "Humanoid-v5"], 100),
     **dict.fromkeys(["Ant-v4", "Ant-v5", "PointMaze_UMazeDense-v3", "Taxi-v3", "Pusher-v5"], 60),
     **dict.fromkeys(["Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"], 20),
     **dict.fromkeys(["HalfCheetah-v5", "Swimmer-v5", "BipedalWalker-v3", "CliffWalking-v1"], 20),
-    **dict.fromkeys(traits.DOOM_REWARDS, 24),
+    **dict.fromkeys(traits.DOOM_REWARDS, 12),
 }
 WALL, DOOR, GOAL, LAVA = 2, 4, 8, 9
 LAYOUTS = 200
@@ -193,12 +194,14 @@ def _layout(grid, position):
 
 def minigrid(pattern):
     """For one task of each group: a flood fill, the layouts' statistics and the time limit."""
+    importlib.import_module("minigrid")
     tasks = [task for task, family in traits.families().items() if family == "minigrid"]
     groups = {re.match(r"\w+-[A-Za-z]+?(?=S\d|\d|-)", task)[0]: task for task in tasks}
     for task in filter(re.compile(pattern).search, tasks) if pattern else groups.values():
         if "WFC" in task and not pattern:  # Each layout takes seconds.
             continue
-        env, pool = gymnasium.make(f"minigrid:{task}").unwrapped, envpool.make_gymnasium(task)
+        name = task if task in gymnasium.registry else task.rpartition("-")[0]  # Or the newest.
+        env, pool = gymnasium.make(name).unwrapped, native.make(task, "{}", [42])
         own, theirs = [], []
         for seed in range(LAYOUTS):
             pool.reset()

@@ -27,6 +27,7 @@ _SET_BY_THE_RUN = {
 }
 # fmt: on
 _PIXEL_OPTIONS = {"from_pixels", "render_width", "render_height", "render_camera_id"}
+_RANDOM_STEPS = 64
 _TRIAL = f"import sys, {__name__} as native; native.trial(*sys.argv[1:])"
 
 
@@ -83,11 +84,16 @@ def make(task: str, env_kwargs: str, seeds: Sequence[int], **options: Any) -> An
     return pool
 
 
+def random_play(pool: Any) -> list[tuple[Any, ...]]:
+    """What a pool of one returns from a reset and some steps."""
+    space = pool.action_space
+    space.seed(0)
+    return [pool.reset(), *(pool.step(np.array([space.sample()])) for _ in range(_RANDOM_STEPS))]
+
+
 def trial(task: str, env_kwargs: str) -> None:
     try:
-        pool = make(task, env_kwargs, [0])
-        pool.reset()
-        pool.step(np.array([pool.action_space.sample()]))
+        random_play(make(task, env_kwargs, [0]))
     except TypeError:
         sys.exit("a value has the wrong type")
     except Exception as error:
@@ -101,7 +107,7 @@ def check_arguments(task: str, env_kwargs: str) -> None:
     for name in sorted(arguments.keys() - names - _PIXEL_OPTIONS):
         if name in fixed:
             hint = " Use --episode_steps." * (name == "max_episode_steps")
-            raise InputError(f"--env_kwargs: {name} is set by the run.{hint}")
+            raise InputError(f"--env_kwargs: {name} cannot be changed for {task}.{hint}")
         raise InputError(f"--env_kwargs: {task} has no option {name}.{suggestion(name, names)}")
     if not arguments:
         return

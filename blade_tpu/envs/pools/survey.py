@@ -7,8 +7,6 @@ import numpy as np
 
 from blade_tpu.envs.pools import native
 
-_STEPS = 64
-
 
 class Survey(NamedTuple):
     """`seen` are batches of one observation. `own_limit` is 0 where each episode sets its own."""
@@ -24,13 +22,12 @@ class Survey(NamedTuple):
 def survey(task: str, env_kwargs: str) -> Survey:
     native.check_arguments(task, env_kwargs)
     pool = native.make(task, env_kwargs, [0])
-    pool.action_space.seed(0)
-    observation, info = pool.reset()
-    seen = [pool.step(np.array([pool.action_space.sample()]))[0] for _ in range(_STEPS)]
+    results = native.random_play(pool)
+    info = results[0][-1]
     return Survey(
         pool.observation_space,
         pool.action_space,
         pool.config["max_episode_steps"],
-        [observation, *seen],
+        [result[0] for result in results],
         sorted(name for name, value in info.items() if isinstance(value, np.ndarray)),
     )

@@ -69,7 +69,8 @@ _FAMILIES = {
     "highway": Traits(clock=Clock.FIXED),
     "jumanji": Traits(clock=Clock.FIXED),
     "minigrid": Traits(
-        clock=Clock.EXACT,
+        {"agent_view_size": 7},  # Some tasks write a view of this size, whatever they are given.
+        Clock.EXACT,
         ignored="mission",
         position=lambda observation, info, options: info["agent_pos"],
         rewards_only_ends=True,
@@ -95,6 +96,8 @@ def of(task: str) -> Traits:
     traits = _FAMILIES.get(families()[task], Traits())
     if task.startswith("PointMaze"):
         return dataclasses.replace(traits, position=_maze_position)
+    if task.startswith("MiniGrid-ObstructedMaze-Full"):  # The original starts in the middle room.
+        return dataclasses.replace(traits, options=traits.options | {"agent_room": (1, 1)})
     if task in DOOM_REWARDS:
         frame, end, kill = DOOM_REWARDS[task]
         options = traits.options | {
