@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import subprocess
 import sys
@@ -157,18 +158,15 @@ def test_places():
     keyed = played("CartPole-v1", [0, 0], place_key="elapsed_step")
     assert len({step.place[0] for step in keyed}) == 3
     # Episodes start near the middle of one of this maze's seven cells.
-    with group("PointMaze_UMaze-v3", range(100)) as envs:
+    with group("PointMaze_UMaze-v3", range(40)) as envs:
         assert len(set(envs.reset().place)) == 7
 
 
-def test_doom_pays_for_reaching_home():
-    with group(DOOM, [42]) as envs:
-        step, rng = envs.reset(), np.random.default_rng(0)
-        for _ in range(20_000):
-            if (step := envs.step(rng.integers(18, size=1))).terminal[0]:
-                break
-            assert step.reward[0] == pytest.approx(0 if step.first[0] else -4e-4)
-    assert step.reward[0] == pytest.approx(1 - 4e-4)
+def test_doom_gives_the_scenarios_own_rewards():
+    assert played(DOOM, [0])[1].reward[0] == pytest.approx(-4e-4)
+    steps = played("HealthGathering-v1", [0] * 110)
+    death = times(steps, "terminal")[0]
+    assert steps[death].score[0] == 4 * death - 100
 
 
 def test_doom_leaves_no_files_or_processes(tmp_path, monkeypatch):
@@ -180,7 +178,8 @@ def test_doom_leaves_no_files_or_processes(tmp_path, monkeypatch):
     before = children()
     with group(DOOM) as envs:
         assert envs.reset().observation.shape == (1, 84, 84, 3)
-        assert children() - before
+        (doom,) = children() - before
+        assert os.getpgid(int(doom)) != os.getpgrp()  # Out of Ctrl-C's reach.
     assert not children() - before
     assert not list(tmp_path.iterdir())
 

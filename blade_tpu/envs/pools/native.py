@@ -28,6 +28,8 @@ _SET_BY_THE_RUN = {
 # fmt: on
 _PIXEL_OPTIONS = {"from_pixels", "render_width", "render_height", "render_camera_id"}
 _RANDOM_STEPS = 64
+# Ctrl-C must not reach Doom, whose death would abort us before we save. It dies when we do.
+_DETACHED = "setsid setpriv --pdeathsig KILL " * (sys.platform == "linux")
 _TRIAL = f"import sys, {__name__} as native; native.trial(*sys.argv[1:])"
 
 
@@ -55,9 +57,8 @@ def _doom_launcher(program: str) -> tuple[str, Any]:
     """Doom writes files where it starts, so it starts in a folder that goes when we exit."""
     folder = tempfile.TemporaryDirectory(prefix="blade_doom_", ignore_cleanup_errors=True)
     script = pathlib.Path(folder.name, "vizdoom")
-    script.write_text(
-        f'#!/bin/sh\ncd {shlex.quote(folder.name)} && exec {shlex.quote(program)} "$@"\n'
-    )
+    command = f'{_DETACHED}{shlex.quote(program)} "$@"'
+    script.write_text(f"#!/bin/sh\ncd {shlex.quote(folder.name)} && exec {command}\n")
     script.chmod(0o700)
     return str(script), folder
 
