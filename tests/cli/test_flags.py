@@ -46,7 +46,7 @@ def from_file(tmp_path, text):
         ("--learning_rate=nan", "--learning_rate"),
         ("--max_noops=0", "--max_noops"),
         ("--random_doors=7", "door 7"),
-        ("--torso=nature", "--torso=mlp"),
+        ("--torso=nature", "--torso=small"),
         ("--platform=tpu", "--platform"),
         ("--maze_file=missing.txt", "missing.txt"),
         ("--flagfile=missing.flags", "missing.flags"),
@@ -166,4 +166,4 @@ def test_help_leads_with_ten_flags_and_groups_the_rest_by_component(capsys):
     assert sections["With --noise=sticky"] == ["sticky_probability"]
     assert sections["With --method=elliptical"] == ["ridge"]
     listed = {name for names in sections.values() for name in names}
-    assert listed == registry.all_fields().keys() - {"maze_layout"} | {"workdir"}
+    assert listed == registry.all_fields().keys() - {"maze_layout", "keeps_own_limit"} | {"workdir"}

@@ -46,7 +46,9 @@ def test_the_television_fills_a_corner_or_adds_values():
     assert (shown("gym:CartPole-v1", "tv", 0)[0].std(0) > 0).tolist() == [False] * 4 + [True] * 8
 
 
-@pytest.mark.parametrize("env", [DOOR_KEY, "gym:CartPole-v1"])
+@pytest.mark.parametrize(
+    "env", [DOOR_KEY, "gym:minigrid:MiniGrid-GoToDoor-5x5-v0", "gym:CartPole-v1"]
+)
 def test_the_further_action_redraws_the_television_and_does_nothing_else(env):
     config = tiny(env=env, noise="tv")
     noise = catalog.noise(config)

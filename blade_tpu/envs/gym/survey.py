@@ -66,7 +66,7 @@ def _first(source: Any, arguments: dict[str, Any]) -> tuple[Any, Callable[..., A
         raise InputError(f"--env_kwargs: {str(error).split(' was raised')[0]}.") from None
     assert env.spec
     # The spec, unlike the id, also works in a process that has not registered it.
-    options = arguments | {"max_episode_steps": -1, "disable_env_checker": True}
+    options: dict[str, Any] = arguments | {"max_episode_steps": -1, "disable_env_checker": True}
     make = functools.partial(gymnasium.make, gymnasium.spec(env.spec.id), **options)
     return env, make, env.spec.max_episode_steps
 
@@ -85,6 +85,15 @@ def _random_play(env: gymnasium.Env[Any, Any]) -> tuple[list[Any], set[str]]:
     return seen, keys
 
 
+def _idle_action(env: gymnasium.Env[Any, Any]) -> int | None:
+    """MiniGrid's `done`, except in the tasks that it ends."""
+    done = getattr(getattr(env.unwrapped, "actions", None), "done", None)
+    if done is None or not env.action_space.contains(done):
+        return None
+    env.reset(seed=0)
+    return None if env.step(done)[2] else int(done)
+
+
 @functools.lru_cache(16)
 def survey(source: Any, env_kwargs: str, flatten: bool) -> Survey:
     """`flatten` makes one vector of any observation but an image of bytes."""
@@ -94,9 +103,7 @@ def survey(source: Any, env_kwargs: str, flatten: bool) -> Survey:
             env, make = wrappers.FlattenObservation(env), functools.partial(_flattened, make)
         actions.of_space(env.action_space)
         seen, keys = _random_play(env)
-        done = getattr(getattr(env.unwrapped, "actions", None), "done", None)
-        idle = int(done) if done is not None and env.action_space.contains(done) else None
-        has_position = player.position(env) is not None
+        idle, has_position = _idle_action(env), player.position(env) is not None
         return Survey(
             make, limit, env.observation_space, env.action_space, seen, keys, idle, has_position
         )
