@@ -1,5 +1,6 @@
 """The noises that other papers use, against their definitions."""
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 400)
 
 def shown(env, noise, value):
     """400 draws of the main part, and the noise."""
-    noise = catalog.noise(tiny(env=env, noise=noise))
+    noise = catalog.noise(tiny(env=env, noise=noise, episode_steps=None))
     noise.measure()
     clean = jax.tree.map(lambda x: x + np.array(value, x.dtype), noise.clean.blank())
     seen = noise.spec.main_of(jax.vmap(noise.observation, (None, 0))(clean, KEYS))
@@ -26,9 +27,12 @@ def test_gaussian_noise_has_the_strength_of_each_kind():
     assert shown("Pong", "gaussian", 128)[0].std() == pytest.approx(40, 0.01)
     assert np.mean(shown("Pong", "gaussian", 0)[0] == 0) == pytest.approx(0.505, 0.01)
     assert shown(DOOR_KEY, "gaussian", 2)[0].std() == pytest.approx(0.316, 0.02)
-    # Under random play, the pole turns some ten times faster than the cart is far from home.
-    deviations = shown("gym:CartPole-v1", "gaussian", 0)[0].std(0) / 0.3
-    np.testing.assert_allclose(deviations, [0.1, 0.55, 0.1, 0.85], 0.35)
+    envs, rng = gymnasium.make_vec("CartPole-v1", 8), np.random.default_rng(0)
+    envs.reset(seed=0)
+    played = np.concatenate([envs.step(row)[0] for row in rng.integers(2, size=(500, 8))])
+    np.testing.assert_allclose(
+        shown("gym:CartPole-v1", "gaussian", 0)[0].std(0), 0.3 * played.std(0), 0.35
+    )
 
 
 def test_boxes_cover_a_tenth_of_the_cells_whole():
