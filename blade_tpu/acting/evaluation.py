@@ -14,6 +14,7 @@ import numpy as np
 from blade_tpu.acting import device_collector, seeds
 from blade_tpu.acting.actor import Actor
 from blade_tpu.acting.host_actor import HostActor, Inference
+from blade_tpu.config import registry
 from blade_tpu.types import Batch, Tree
 
 
@@ -75,9 +76,13 @@ class Evaluator:
             if len(ended) == episodes:
                 sequences.close()
         columns = {name: [ended[env][name] for env in range(episodes)] for name in ended[0]}
+        noise_settings = registry.settings_of(config.components["noise"])
         result = {
             "frames": step * config.frames_per_update,
             "learner_steps": step,
+            "noise": config.noise,
+            "noise_settings": {name: getattr(config, name) for name in noise_settings},
+            "seed": config.seed,
             "mean_score": float(np.mean(columns["score"])),
             "scores": columns["score"],
             "episode_steps": columns["steps"],

@@ -1,4 +1,4 @@
-"""Trains BLaDE and BYOL-Explore in the maze, and draws the paper's figure 3."""
+"""Trains BLaDE, BYOL-Explore and blade_plus in the maze, and draws the paper's figure 3."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,9 @@ from blade_tpu.cli import flags
 def options(arguments: Sequence[str]) -> list[flags.Option]:
     return [
         flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
-        flags.Option("frames", "Length of each run.", flags.count, 2_000_000),
+        flags.Option(
+            "frames", "Length of a run. blade_plus gets a quarter.", flags.count, 2_000_000
+        ),
         flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
     ]
 
@@ -22,14 +24,11 @@ def run(values: dict[str, Any]) -> int:
     from blade_tpu.tools import sweep
 
     workdir = files.folder_path(values["workdir"])
-    axes = {
-        "method": ("blade", "byol_explore"),
-        "seed": values["seeds"],
-        "frames": (values["frames"],),
-        "log_frames": (100_000,),
-        "learner_devices": (1,),
-    }
-    jobs = sweep.plan(workdir, axes)
+    axes = {"seed": values["seeds"], "log_frames": (100_000,), "learner_devices": (1,)}
+    papers = {"method": ("blade", "byol_explore"), "frames": (values["frames"],)}
+    # It learns in far fewer steps, and each takes longer.
+    ours = {"method": ("blade_plus",), "frames": (-(-values["frames"] // 4),)}
+    jobs = sweep.plan(workdir, axes | papers) + sweep.plan(workdir, axes | ours)
     # An accelerator takes one process at a time, and the maze is quick enough without one.
     os.environ["JAX_PLATFORMS"] = "cpu"
     if status := sweep.run(jobs, at_once=len(cores())):

@@ -45,6 +45,20 @@ class Main:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reuse:
+    init_from: str = setting(
+        "Start from another run's weights: RUN, RUN/checkpoints/N or RUN/checkpoints/best. {seed} "
+        "stands for --seed. In a sweep, semicolons separate several.", "",
+        spelling=lambda path: str(path).rstrip("/"))
+    init_parts: tuple[str, ...] = setting(
+        "What --init_from takes, of encoder, core, policy, value and explorer. By default, "
+        "another method's explorer is left out.", ("encoder", "core", "policy", "explorer"),
+        only_if=lambda config: config.init_from)
+    # The full path of the checkpoint that was taken.
+    init_checkpoint: str = setting("", "", may_change=True, only_if=lambda config: config.init_from)
+
+
+@dataclasses.dataclass(frozen=True)
 class Networks:
     inputs: str = setting(
         "standardised uses the mean and spread of all observations so far. scaled, the paper's, "
@@ -127,8 +141,11 @@ class Records:
     checkpoint_seconds: float = setting(
         "Time between checkpoints.", 60.0, NOT_NEGATIVE, may_change=True)
     keep_checkpoints: int = setting(
-        "Checkpoints to keep.", 3, Rule(lambda value: value >= 2, "2 or more"), largest=2**63,
-        may_change=True)
+        "Newest checkpoints to keep, beside the one with the best evaluation.", 3,
+        Rule(lambda value: value >= 2, "2 or more"), largest=2**63, may_change=True)
+    keep_frames: int = setting(
+        "Also keep a checkpoint for good at each multiple of this many frames. 0 for never.", 0,
+        NOT_NEGATIVE, largest=_MOST_FRAMES, may_change=True)
     eval_frames: int = setting(
         "Evaluate at each multiple of this many frames. 0 for never.", 200_000, NOT_NEGATIVE,
         largest=_MOST_FRAMES, may_change=True)
@@ -136,7 +153,7 @@ class Records:
 # fmt: on
 
 
-SECTIONS = (Main, Networks, Learning, Devices, Records)
+SECTIONS = (Main, Reuse, Networks, Learning, Devices, Records)
 
 
 def joint_rules(config: Any) -> list[tuple[bool, str]]:

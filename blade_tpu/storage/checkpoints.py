@@ -6,7 +6,7 @@ A checkpoint is a flat dict of unreplicated arrays, so it restores on any device
 import contextlib
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import jax
 import numpy as np
@@ -14,14 +14,14 @@ from etils import epath
 
 from blade_tpu.errors import RunError
 from blade_tpu.log import log
-from blade_tpu.storage import files, metrics, migrations, orbax_files, progress
+from blade_tpu.storage import evaluations, files, metrics, migrations, orbax_files, progress
+from blade_tpu.storage.orbax_files import Label
 from blade_tpu.types import Tree
 
 Arrays = Mapping[str, np.ndarray]
 
 FOLDER = "checkpoints"
 DAMAGED = "damaged_checkpoints"
-EVALUATIONS = "evaluations"
 _STEP = "0|[1-9][0-9]*"
 _UNFINISHED = ".orbax-checkpoint-tmp"
 
@@ -54,6 +54,10 @@ def unflatten(template: Tree, arrays: Arrays) -> Tree:
     return jax.tree.map_with_path(fill, template)
 
 
+def step_of(arrays: Arrays) -> int:
+    return int(arrays["learner.step"])
+
+
 def _numbered(workdir: epath.Path, suffix: str = "") -> list[epath.Path]:
     """The folders whose name is a step and `suffix`, newest first."""
     entries = (workdir / FOLDER).iterdir() if (workdir / FOLDER).exists() else []
@@ -84,15 +88,45 @@ def _read(path: epath.Path) -> Arrays:
     raise _Copy(f"it is a copy of checkpoint {step}")
 
 
-def _is_ours(path: epath.Path) -> bool:
+def _label_if_ours(path: epath.Path) -> Label | None:
     if path.is_symlink():
-        return False
-    if (step := orbax_files.stated_step(path)) is not None:
-        return step == _step(path)
+        return None
+    if label := orbax_files.label(path):
+        return label if label.step == _step(path) else None
     try:
-        return bool(_read(path))  # Without a stated step, only the arrays tell.
+        _read(path)  # Without a stated step, only the arrays tell.
     except (_Copy, orbax_files.Damage):
-        return False
+        return None
+    return Label(_step(path))
+
+
+def _best(labels: Iterable[Label | None]) -> Label | None:
+    """The newest of those with the highest score."""
+    scored = (label for label in labels if label and label.score is not None)
+    return max(scored, key=lambda label: (label.score, label.step), default=None)
+
+
+def path_of(workdir: epath.Path, step: int) -> epath.Path:
+    return workdir / FOLDER / str(step)
+
+
+def steps(workdir: epath.Path) -> list[int]:
+    """Of the checkpoints that were written to their end, oldest first."""
+    saved = progress.read(workdir)
+    return sorted(_step(x) for x in _numbered(workdir) if not _is_unfinished_upload(x, saved))
+
+
+def best(workdir: epath.Path) -> Label | None:
+    labels = {step: orbax_files.label(path_of(workdir, step)) for step in steps(workdir)}
+    return _best(label for step, label in labels.items() if label and label.step == step)
+
+
+def read(workdir: epath.Path, step: int) -> Arrays:
+    path = path_of(workdir, step)
+    try:
+        return migrations.current(_read(path))
+    except (_Copy, orbax_files.Damage, OSError) as reason:
+        raise RunError(f"Could not open {path}: {reason!s:.120}. Choose another.") from reason
 
 
 def _remove(path: epath.Path) -> None:
@@ -132,20 +166,23 @@ def _publish(path: epath.Path, contents: Mapping[str, bytes]) -> None:
     unfinished.rename(path)
 
 
-def save(workdir: epath.Path, step: int, arrays: Arrays, keep: int) -> None:
-    """Older checkpoints are removed only after the new one has been read back."""
+def save(workdir: epath.Path, label: Label, arrays: Arrays, keep: int) -> None:
+    """Once it is read back, only the newest `keep`, the best and the permanent ones stay."""
+    step = label.step
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise RunError(f"{name} is not finite after update {step}, so it was not saved.")
-    path = workdir / FOLDER / str(step)
+    path = path_of(workdir, step)
     try:
-        _publish(path, orbax_files.encode(arrays, step))
+        _publish(path, orbax_files.encode(arrays, label))
         _read(path)
     except (OSError, orbax_files.Damage) as error:
         raise RunError(f"Could not save {path}: {error}. Older checkpoints are kept.") from error
-    older = [old for old in _numbered(workdir) if _step(old) < step and _is_ours(old)]
+    older = [x for old in _numbered(workdir) if _step(old) < step and (x := _label_if_ours(old))]
+    highest = _best([label, *older])
     for old in older[keep - 1 :]:
-        _remove(old)
+        if old != highest and not old.permanent:
+            _remove(path_of(workdir, old.step))
 
 
 def has_saved(workdir: epath.Path) -> bool:
@@ -201,6 +238,6 @@ def _has_results_of_unknown_origin(workdir: epath.Path) -> bool:
     """A run says that it has saved nothing before it writes any result."""
     return not progress.exists(workdir) and (
         metrics.has_rows(workdir)
-        or any((workdir / name).exists() for name in (EVALUATIONS, DAMAGED))
+        or any((workdir / name).exists() for name in (evaluations.FOLDER, DAMAGED))
         or bool(_numbered(workdir))
     )

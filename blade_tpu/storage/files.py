@@ -53,8 +53,12 @@ def write_whole(path: epath.Path, content: bytes) -> None:
     partial.replace(path)
 
 
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1, allow_nan=False).encode() + b"\n"
+
+
 def write_json(path: epath.Path, value: Any) -> None:
-    write_whole(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+    write_whole(path, as_json(value))
 
 
 def _write_durably(path: epath.Path, content: bytes, mode: str) -> None:

@@ -9,6 +9,7 @@ import pathlib
 import re
 import tempfile
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -33,6 +34,20 @@ _MACHINE_TROUBLE = re.compile(
 
 class Damage(Exception):
     """A checkpoint's files were read, and are wrong."""
+
+
+class Label(NamedTuple):
+    """What a checkpoint's header says. It is written with the arrays, so it describes no others.
+
+    Attributes:
+        step: That it was saved as.
+        score: The mean of its evaluation in training, if it had one.
+        permanent: Whether it is never pruned.
+    """
+
+    step: int
+    score: float | None = None
+    permanent: bool = False
 
 
 def _digest(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -73,21 +88,26 @@ def names_in(path: epath.Path) -> list[str]:
     return sorted(names, key=lambda name: (name == COMMIT_MARK, name != _HEADER))
 
 
-def stated_step(path: epath.Path) -> int | None:
-    """The step that a checkpoint was saved as, if its header says."""
+def label(path: epath.Path) -> Label | None:
     try:
-        return int(orjson.loads((path / _HEADER).read_bytes())["custom_metadata"]["step"])
+        stated = orjson.loads((path / _HEADER).read_bytes())["custom_metadata"]
+        step, score = int(stated["step"]), stated.get("score")
+        return Label(step, None if score is None else float(score), bool(stated.get("permanent")))
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
 
 
-def encode(arrays: Mapping[str, np.ndarray], step: int) -> dict[str, bytes]:
+def stated_step(path: epath.Path) -> int | None:
+    return stated.step if (stated := label(path)) else None
+
+
+def encode(arrays: Mapping[str, np.ndarray], stated: Label) -> dict[str, bytes]:
     """Each file's content, in the order of `names_in`."""
     with _scratch() as scratch, _checkpointer() as checkpointer:
         path = pathlib.Path(scratch, "checkpoint")
         try:
             tree = {**arrays, _DIGEST: _digest(arrays)}
-            checkpointer.save(path, tree, custom_metadata={"step": step})
+            checkpointer.save(path, tree, custom_metadata=stated._asdict())
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             raise OSError(f"{_first_line(error)}, in the temporary folder {scratch}") from error
         return {name: (path / name).read_bytes() for name in names_in(path)}

@@ -5,6 +5,7 @@ This process never starts a JAX back end: only one process at a time can hold a 
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import queue
 import subprocess
@@ -23,9 +24,10 @@ from blade_tpu.errors import InputError
 from blade_tpu.log import log
 from blade_tpu.storage import progress, run_folder
 from blade_tpu.tools import grid
-from blade_tpu.training import assembly, signals
+from blade_tpu.training import assembly, resume, signals
 
 _ALWAYS_NAMED = ("method", "noise", "regime")
+_LONGEST_VALUE = 48
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,10 @@ def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:
         for name in config.settings.keys() - config.experiment.keys():
             if name in varied and not config.outdated_by({name: None}):
                 raise InputError(f"--{name} does not change the experiment. Give it one value.")
-        folder = _folder_of(config, workdir / _name(config, varied), stored)
+        named = workdir / _name(config, varied)
+        if config.init_from:  # Settings follow the source, which a stored run no longer needs.
+            config = resume.continued(named, typed.typed)
+        folder = _folder_of(config, named, stored)
         frames = (stored[folder] if folder in stored and "frames" not in axes else config).frames
         saved = progress.read(folder) if folder in stored else None
         is_same = folder in stored and not _changes(stored[folder], config) & config.typed.keys()
@@ -79,10 +84,16 @@ def _folder_of(config: Config, named: epath.Path, stored: dict[epath.Path, Confi
     return next(exact, named)
 
 
+def _short(text: str) -> str:
+    """A folder's name has at most 255 bytes, and a value may be a path."""
+    digest = hashlib.sha256(os.fsencode(text)).hexdigest()[:6]
+    return text if len(text) <= _LONGEST_VALUE else f"{digest}~{text[-_LONGEST_VALUE:]}"
+
+
 def _name(config: Config, varied: Sequence[str]) -> str:
     parts = [getattr(config, name) for name in _ALWAYS_NAMED]
     others = sorted(set(varied) & config.settings.keys() - {*_ALWAYS_NAMED, "seed"})
-    parts += [f"{name}={as_text(getattr(config, name))}" for name in others]
+    parts += [f"{name}={_short(as_text(getattr(config, name)))}" for name in others]
     return urllib.parse.quote(
         "-".join([*parts, f"seed{config.seed}"]), safe="=,", errors="surrogateescape"
     )

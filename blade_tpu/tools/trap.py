@@ -12,7 +12,6 @@ from blade_tpu.acting import seeds
 from blade_tpu.acting.host_actor import HostActor, Inference
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.acting.script import ScriptedActor
-from blade_tpu.api import TrainedRun
 from blade_tpu.config import Config, registry
 from blade_tpu.devices import Devices, fetch_replica
 from blade_tpu.envs import atari
@@ -20,6 +19,7 @@ from blade_tpu.errors import InputError, RunError
 from blade_tpu.learning.learner import Learner
 from blade_tpu.log import log
 from blade_tpu.networks.agent import Agent
+from blade_tpu.trained.run import TrainedRun
 from blade_tpu.training import assembly, placement
 from blade_tpu.types import Batch, TimeStep, Tree
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import time
+from collections.abc import Callable
 from concurrent import futures
 from typing import NamedTuple
 
@@ -16,14 +17,19 @@ from blade_tpu.config import Config, core, merge
 from blade_tpu.config.settings import Values, fields_of
 from blade_tpu.devices import Devices, fetch_replica
 from blade_tpu.errors import InputError
+from blade_tpu.learning.learner import Learner
 from blade_tpu.log import log
 from blade_tpu.storage import checkpoints, files, migrations, run_folder
-from blade_tpu.training import assembly, hosts, placement, resume, signals
+from blade_tpu.storage.metrics import Row
+from blade_tpu.storage.orbax_files import Label
+from blade_tpu.training import assembly, fine_tuning, hosts, placement, resume, signals
 from blade_tpu.training.recorder import Recorder
 from blade_tpu.training.stopwatch import Stopwatch
 from blade_tpu.training.tally import Tally
 from blade_tpu.training.trainer import Trainer
 from blade_tpu.types import EnvSpec
+
+Callback = Callable[[Row], object]
 
 _SYNC_SECONDS = 0.5  # The host waits for the devices about this often.
 _MOST_QUEUED_UPDATES = 100
@@ -34,16 +40,22 @@ class Outcome:
     """How a call to `train` ended.
 
     Attributes:
-        frames: Of the newest checkpoint.
-        signal_number: The signal that interrupted the run, or 0 if it finished.
+        learner: The run's.
+        saved: Its newest checkpoint.
+        signal_number: The signal that interrupted the run, or 0.
     """
 
-    frames: int
+    learner: Learner
+    saved: checkpoints.Arrays
     signal_number: int = 0
 
     @property
+    def frames(self) -> int:
+        return checkpoints.step_of(self.saved) * self.learner.config.frames_per_update
+
+    @property
     def finished(self) -> bool:
-        return not self.signal_number
+        return bool(self.frames >= self.learner.config.frames)
 
 
 class _Vote(NamedTuple):
@@ -55,7 +67,9 @@ class _Vote(NamedTuple):
     stride: int
 
 
-def train(typed: Values, workdir: str | os.PathLike[str]) -> Outcome:
+def train(
+    typed: Values, workdir: str | os.PathLike[str], callback: Callback | None = None
+) -> Outcome:
     """Trains until `frames`. If `workdir` holds a run already, it resumes."""
     began, folder = time.monotonic(), files.folder_path(workdir)
     config = _agreed(folder, typed)
@@ -66,23 +80,30 @@ def train(typed: Values, workdir: str | os.PathLike[str]) -> Outcome:
     with contextlib.ExitStack() as stack:
         stack.enter_context(signals.second_signal_kills())
         stop = stack.enter_context(signals.stop_requests())
-        saved = hosts.from_leader(lambda: _open(stack, folder, config))
-        step = int(saved["learner.step"]) if saved else 0
+        saved, start = hosts.from_leader(lambda: _open(stack, folder, learner))
+        step = checkpoints.step_of(saved) if saved else 0
         frames = step * config.frames_per_update
-        if frames >= config.frames:
+        if saved and frames >= config.frames:
             log.info("The run in %s is already finished, at %s frames.", folder, f"{frames:,}")
-            return Outcome(frames)
+            return Outcome(learner, saved)
         tally, recorder = Tally.start(config, learner.agent.spec, saved), None
         if hosts.is_leader():
             log.info(_opening_line(config, learner.agent.spec, devices, frames))
-            resume.explain(config, typed)
+            if start:
+                config = config.replace(init_checkpoint=start.checkpoint)
+                log.info("Starting from %s: %s.", start.checkpoint, ", ".join(config.init_parts))
+            resume.explain(config, typed, is_new=not saved)
             recorder = Recorder(folder, config, tally.progress(step))
             stack.callback(recorder.close)
-        trainer = stack.enter_context(contextlib.closing(Trainer(learner, devices, saved)))
+        trainer = Trainer(learner, devices, saved, start.arrays if start else None)
+        stack.callback(trainer.close)
         watch = stack.enter_context(Stopwatch().listening())
         began -= float(saved["seconds"]) if saved else 0
-        del saved
-        outcome = _Loop(trainer, tally, recorder, stop, watch, began).run()
+        loop = _Loop(trainer, tally, recorder, stop, watch, began, callback)
+        if start:
+            loop.save(Label(0))  # From here on, a resume does not need the source.
+        del saved, start
+        outcome = loop.run()
     ending = "Finished" if outcome.finished else "Interrupted. The same command resumes. Saved"
     log.info("%s at %s frames in %s.", ending, f"{outcome.frames:,}", folder)
     return outcome
@@ -101,13 +122,16 @@ def _agreed(folder: epath.Path, typed: Values) -> Config:
 
 
 def _open(
-    stack: contextlib.ExitStack, folder: epath.Path, config: Config
-) -> checkpoints.Arrays | None:
+    stack: contextlib.ExitStack, folder: epath.Path, learner: Learner
+) -> tuple[checkpoints.Arrays | None, fine_tuning.Start | None]:
+    """The newest checkpoint, or else what another run gives."""
+    # A source that does not fit is refused before the folder is made.
+    start = None if checkpoints.has_saved(folder) else fine_tuning.start(learner)
     stack.enter_context(run_folder.claim(folder))
     saved = checkpoints.restore(folder, set_aside=True)
-    if saved and merge.differences(run_folder.read_config(folder), config):
+    if saved and merge.differences(run_folder.read_config(folder), learner.config):
         raise InputError(f"--workdir: another process has just trained another run in {folder}.")
-    return saved
+    return (saved, None) if saved else (None, start or fine_tuning.start(learner))
 
 
 def _opening_line(config: Config, spec: EnvSpec, devices: Devices, frames: int) -> str:
@@ -129,6 +153,8 @@ class _Loop:
     stop: signals.StopRequest
     watch: Stopwatch
     began: float
+    callback: Callback | None
+    callback_error: Exception | None = None
 
     def run(self) -> Outcome:
         trainer, config = self.trainer, self.trainer.learner.config
@@ -139,7 +165,8 @@ class _Loop:
             last_step = self._next_multiple(config.frames, after=0)
             log_step = self._next_multiple(config.log_frames, trainer.step)
             eval_step = self._next_multiple(config.eval_frames, trainer.step)
-            count = int(min(stride, min(last_step, log_step, eval_step) - trainer.step))
+            keep_step = self._next_multiple(config.keep_frames, trainer.step)
+            count = int(min(stride, min(last_step, log_step, eval_step, keep_step) - trainer.step))
             self._advance(count)
             lap, now = self.watch.lap(), time.monotonic()
             working_seconds += lap
@@ -154,19 +181,44 @@ class _Loop:
             )
             stride, finished = votes[0].stride, trainer.step == last_step
             signal_number = 0 if finished else max(vote.signal_number for vote in votes)
-            save = votes[0].save or finished or bool(signal_number)
+            label = Label(trainer.step, permanent=trainer.step == keep_step)
+            ends = finished or bool(signal_number)
+            save = votes[0].save or ends or label.permanent
             if save or votes[0].log or trainer.step in (log_step, eval_step):
                 scores = self._evaluate(evaluator) if trainer.step == eval_step else {}
                 row = self.tally.take_row(trainer.step, self._seconds(), working_seconds)
-                if self.recorder:
-                    self.recorder.write_row(row | scores)
+                label = label._replace(score=scores.get("eval_score"))
+                is_best, is_stopped = self._report(row | scores)
+                save, ends = save or is_best, ends or is_stopped
                 logged, working_seconds = now, 0.0
+            if ends:
+                return self._end(label, signal_number)
             if save:
-                self._save()
+                self.save(label)
                 saved = time.monotonic()
-            if finished or signal_number:
-                hosts.from_leader(functools.partial(self._raise_errors, wait=True))
-                return Outcome(trainer.step * config.frames_per_update, signal_number)
+
+    def _report(self, row: Row) -> tuple[bool, bool]:
+        """Whether the row has the best evaluation yet, and whether any host's callback stops."""
+        if self.recorder:
+            self.recorder.write_row(row)
+        is_best = bool(self.recorder and self.recorder.is_best(row.get("eval_score")))
+        try:
+            # Only a truth value stops, so that a callback may return what it has plotted or logged.
+            answer = self.callback(dict(row)) if self.callback else None
+            stops = isinstance(answer, bool | np.bool_) and bool(answer)
+        except Exception as error:
+            self.callback_error, stops = error, True
+        if self.callback:
+            self.watch.lap()  # Not training time.
+        answers = hosts.gather((is_best, stops))
+        return answers[0][0], any(stops for _, stops in answers)
+
+    def _end(self, label: Label, signal_number: int) -> Outcome:
+        saved = self.save(label)
+        hosts.from_leader(functools.partial(self._raise_errors, wait=True))
+        if self.callback_error:
+            raise self.callback_error
+        return Outcome(self.trainer.learner, saved, signal_number)
 
     def _seconds(self) -> float:
         return time.monotonic() - self.began
@@ -203,12 +255,14 @@ class _Loop:
             self.recorder.write_evaluation(evaluation)
         return {"eval_score": evaluation["mean_score"]}
 
-    def _save(self) -> None:
+    def save(self, label: Label) -> checkpoints.Arrays:
         snapshot = self.trainer.snapshot() | {
             "totals": self.tally.totals,
             "places": self.tally.coverage and self.tally.coverage.state(),
             "seconds": self._seconds(),
             migrations.MARK: run_folder.FORMAT_VERSION,
         }
+        arrays = checkpoints.flatten(snapshot)
         if self.recorder:
-            self.recorder.save(snapshot, self.tally.progress(self.trainer.step))
+            self.recorder.save(arrays, label, self.tally.progress(label.step))
+        return arrays

@@ -12,7 +12,10 @@ from blade_tpu.errors import InputError
 from blade_tpu.training import hosts
 
 _CPU_COUNT = "jax_num_cpu_devices"
-_SAME_ON_ALL_HOSTS = ("frames", "log_frames", "eval_frames", "learner_devices", "actor_devices")
+_SAME_ON_ALL_HOSTS = (
+    *("frames", "log_frames", "eval_frames", "keep_frames"),
+    *("learner_devices", "actor_devices"),
+)
 
 
 @functools.cache  # Asked before we set the count, which then holds for the whole process.

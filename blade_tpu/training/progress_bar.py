@@ -1,4 +1,4 @@
-"""Shows a run's progress: a bar in a terminal, and plain lines anywhere else."""
+"""Shows a run's progress: a bar in a terminal or a notebook, and plain lines anywhere else."""
 
 import os
 import sys
@@ -7,6 +7,14 @@ from tqdm import tqdm
 
 from blade_tpu.config import Config
 from blade_tpu.storage.metrics import Row
+from blade_tpu.training import notebook
+
+
+def _can_redraw() -> bool:
+    """A container's terminal may have no size, and tqdm would then draw nothing."""
+    return notebook.is_kernel() or bool(
+        sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines
+    )
 
 
 class ProgressBar:
@@ -18,9 +26,8 @@ class ProgressBar:
             initial=frames,
             unit=" frames",
             unit_scale=True,
-            dynamic_ncols=True,
-            # A container's terminal may have no size, and tqdm would then draw nothing.
-            disable=not (sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines),
+            dynamic_ncols=not notebook.is_kernel(),
+            disable=not _can_redraw(),
         )
 
     def move_to(self, frames: int) -> None:

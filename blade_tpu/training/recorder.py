@@ -1,6 +1,7 @@
 """Writes a run's files in order, in the background."""
 
 import collections
+import math
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
@@ -9,10 +10,10 @@ from etils import epath
 
 from blade_tpu.config import Config
 from blade_tpu.errors import RunError
-from blade_tpu.storage import checkpoints, files, metrics, run_folder
+from blade_tpu.storage import checkpoints, evaluations, metrics, run_folder
+from blade_tpu.storage.orbax_files import Label
 from blade_tpu.storage.progress import write as write_progress
 from blade_tpu.training.progress_bar import ProgressBar
-from blade_tpu.types import Tree
 
 
 class Recorder:
@@ -30,6 +31,8 @@ class Recorder:
         run_folder.write_config(workdir, config)
         write_progress(workdir, progress)  # Before any result, so that a restart knows them.
         checkpoints.remove_unfinished(workdir)
+        best = checkpoints.best(workdir)
+        self._best_score = -math.inf if best is None or best.score is None else best.score
         self._log = metrics.MetricsLog(workdir, step)
         self.bar = ProgressBar(config, progress["frames"])
 
@@ -39,16 +42,18 @@ class Recorder:
         self._submit(self._write_waiting_rows)
 
     def write_evaluation(self, evaluation: dict[str, Any]) -> None:
-        folder = self._workdir / checkpoints.EVALUATIONS
-        self._submit(lambda: folder.mkdir(exist_ok=True))
-        self._submit(files.write_json, folder / f"{evaluation['frames']}.json", evaluation)
+        self._submit(evaluations.write_from_training, self._workdir, evaluation)
 
-    def save(self, snapshot: Tree, progress: dict[str, Any]) -> None:
+    def is_best(self, score: float | None) -> bool:
+        return score is not None and score >= self._best_score
+
+    def save(self, arrays: checkpoints.Arrays, label: Label, progress: dict[str, Any]) -> None:
         def write() -> None:
-            step, keep = progress["learner_steps"], self._config.keep_checkpoints
-            checkpoints.save(self._workdir, step, checkpoints.flatten(snapshot), keep)
+            checkpoints.save(self._workdir, label, arrays, self._config.keep_checkpoints)
             write_progress(self._workdir, progress)
 
+        if label.score is not None:
+            self._best_score = max(self._best_score, label.score)
         futures.wait(self._saving)  # So that snapshots never pile up in memory.
         self.raise_errors()
         self._submit(write)

@@ -7,7 +7,7 @@ from blade_tpu.config.settings import Values, as_flags
 from blade_tpu.errors import InputError
 from blade_tpu.log import log
 from blade_tpu.storage import checkpoints, run_folder
-from blade_tpu.training import assembly
+from blade_tpu.training import assembly, fine_tuning
 
 # They describe one command's machine. A folder also never chooses code to run.
 _NEVER_INHERITED = {"platform", "num_hosts", "coordinator", "host_index", "plugin"}
@@ -17,7 +17,7 @@ _COMPONENTS = ("env", "method", "noise", "torso")
 def continued(folder: epath.Path, typed: Values) -> Config:
     """What was not typed comes from the stored run. Until that has saved, settings may change."""
     if not run_folder.holds_run(folder):
-        return assembly.checked(Config(**typed))
+        return fine_tuning.new_config(typed, {})
     if typed.get("plugin"):
         registry.run_plugin(str(typed["plugin"]))
     stored = run_folder.read_config(folder).replace(_strict=True)
@@ -38,8 +38,10 @@ def continued(folder: epath.Path, typed: Values) -> Config:
         dropped |= {"num_envs"}
     inherited = {name: value for name, value in stored.typed.items() if name not in dropped}
     given = {name: value for name, value in typed.items() if (name, value) != ("num_envs", 0)}
+    if not checkpoints.has_saved(folder):
+        return fine_tuning.new_config(given, inherited)
     config = assembly.checked(Config(**inherited | given))
-    if (changes := merge.differences(stored, config)) and checkpoints.has_saved(folder):
+    if changes := merge.differences(stored, config):
         raise _refusal(folder, changes)
     return config
 
@@ -57,7 +59,7 @@ def _refusal(folder: epath.Path, changes: dict[str, tuple[object, object]]) -> I
     )
 
 
-def explain(config: Config, typed: Values) -> None:
+def explain(config: Config, typed: Values, is_new: bool) -> None:
     """Tells the user of typed settings without effect, and of kept ones that are not defaults."""
     if unused := {name: value for name, value in config.unused.items() if name in typed}:
         log.warning("No effect on this run: %s.", " ".join(as_flags(unused)))
@@ -70,4 +72,5 @@ def explain(config: Config, typed: Values) -> None:
         if name not in derived and value != getattr(defaults, name)
     }
     if kept:
-        log.info("Kept from the stored run: %s.", " ".join(as_flags(kept)))
+        origin = "the source" if is_new and config.init_from else "the stored run"
+        log.info("Kept from %s: %s.", origin, " ".join(as_flags(kept)))

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from blade_tpu.training import watchdog
+from blade_tpu.training import notebook, watchdog
 
 ASK_ONLY = signal.SIGUSR1  # Never counts as a second signal, so a sweep can pass it on.
 _INSISTING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,6 +32,8 @@ def stop_requests() -> Iterator[StopRequest]:
             request.signal_number, request.first_at = number, time.monotonic()
             request.set()
         request.is_repeated = time.monotonic() - request.first_at > watchdog.SAME_SIGNAL_SECONDS
+        if request.is_repeated and notebook.is_kernel():
+            raise KeyboardInterrupt
 
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
@@ -43,8 +45,11 @@ def stop_requests() -> Iterator[StopRequest]:
 
 @contextlib.contextmanager
 def second_signal_kills() -> Iterator[None]:
-    """No Python runs while native code hangs, so another process counts the signals."""
-    if threading.current_thread() is not threading.main_thread():
+    """No Python runs while native code hangs, so another process counts the signals.
+
+    A notebook's kernel is spared, because it holds its user's other work.
+    """
+    if notebook.is_kernel() or threading.current_thread() is not threading.main_thread():
         yield
         return
     command = [sys.executable, "-I", "-S", watchdog.__file__, *(str(int(x)) for x in _INSISTING)]

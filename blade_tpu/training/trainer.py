@@ -21,10 +21,15 @@ from blade_tpu.types import Collector, Tree
 
 class Trainer:
     def __init__(
-        self, learner: Learner, devices: Devices, saved: checkpoints.Arrays | None = None
+        self,
+        learner: Learner,
+        devices: Devices,
+        saved: checkpoints.Arrays | None = None,
+        first: checkpoints.Arrays | None = None,
     ) -> None:
+        """Goes on from `saved`. Without that, `first` may give the learner's state alone."""
         self.learner, self.devices, self.actor = learner, devices, Actor(learner.agent)
-        config, state = learner.config, assembly.learner_state(learner, saved)
+        config, state = learner.config, assembly.learner_state(learner, saved or first)
         self.step = int(state.step)
         self.state: LearnerState = devices.replicate(state)
         # Made on the host: at the paper's size, all the rows together are 200 MB.

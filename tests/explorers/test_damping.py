@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from blade_tpu.api import TrainedRun
 from blade_tpu.explorers import controllable, damping
+from blade_tpu.trained.run import TrainedRun
 from tests import literal
 from tests.support import alone, assert_close, learner_and_state, random_batch, tiny, updated
 

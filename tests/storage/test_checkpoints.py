@@ -9,6 +9,7 @@ import pytest
 
 from blade_tpu.errors import RunError
 from blade_tpu.storage import checkpoints, files, orbax_files, progress
+from blade_tpu.storage.orbax_files import Label
 from tests.support import ROOT
 
 ODD_NAME = "lr[1] *?{a,b} #1 50% %2F é~/x.orbax-checkpoint-tmp"
@@ -16,7 +17,7 @@ ODD_NAME = "lr[1] *?{a,b} #1 50% %2F é~/x.orbax-checkpoint-tmp"
 
 def save(folder, *steps, keep=2):
     for step in steps:
-        checkpoints.save(folder, step, {"weights": np.full(3000, step)}, keep)
+        checkpoints.save(folder, Label(step), {"weights": np.full(3000, step)}, keep)
 
 
 def restored(folder, set_aside=True):
@@ -116,7 +117,7 @@ def test_a_released_checkpoint_opens_and_is_told_from_its_copies(folder):
 def test_an_unfinished_save_is_passed_over_and_removed(folder):
     save(folder, 1)
     name = "2" if files.is_remote(folder) else "2.orbax-checkpoint-tmp"
-    whole = orbax_files.encode({"weights": np.full(3, 2)}, 2)
+    whole = orbax_files.encode({"weights": np.full(3, 2)}, Label(2))
     files.write_all(folder / "checkpoints" / name, dict(list(whole.items())[:-1]))
     assert restored(folder) == 1
     checkpoints.remove_unfinished(folder)
@@ -198,5 +199,5 @@ def test_a_changed_shape_is_refused():
 
 def test_a_non_finite_state_is_never_saved(folder):
     with pytest.raises(RunError, match="weights is not finite"):
-        checkpoints.save(folder, 1, {"weights": np.array([1, np.inf])}, keep=2)
+        checkpoints.save(folder, Label(1), {"weights": np.array([1, np.inf])}, keep=2)
     assert checkpoints.restore(folder, set_aside=False) is None

@@ -11,6 +11,7 @@ import pytest
 from blade_tpu.errors import InputError, RunError
 from blade_tpu.storage import bucket as bucket_paths
 from blade_tpu.storage import bucket_client, checkpoints, files, lease, lock
+from blade_tpu.storage.orbax_files import Label
 from tests.support import wait_until
 
 
@@ -84,7 +85,7 @@ def test_credentials_that_could_not_be_renewed_are_an_outage_only_without_a_netw
 @pytest.mark.parametrize("status", [503, 403])
 def test_an_unreachable_checkpoint_is_not_damaged(bucket, remote, monkeypatch, status):
     for step in (1, 2):
-        checkpoints.save(remote, step, {"step": np.array(step)}, keep=2)
+        checkpoints.save(remote, Label(step), {"step": np.array(step)}, keep=2)
     before = dict(bucket.objects)
     monkeypatch.setattr(bucket_paths, "PATIENCE_SECONDS", 0.2)
     bucket.fault = lambda method, name: status if "checkpoints/2/d/" in name else None
@@ -100,7 +101,7 @@ def test_every_change_may_lose_its_first_answer(bucket, remote):
     bucket.fault_after = first_time
     with lock.hold(remote):
         for step in (1, 2):
-            checkpoints.save(remote, step, {"step": np.array(step)}, keep=1)
+            checkpoints.save(remote, Label(step), {"step": np.array(step)}, keep=1)
     assert checkpoints.restore(remote, set_aside=True) == {"step": 2}
     assert all(name.startswith("run/checkpoints/2/") for name in bucket.objects)
 

@@ -1,0 +1,1 @@
+"""What a checkpoint can do: act, be evaluated, and score trajectories."""
