@@ -2,9 +2,11 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 
 from blade_tpu.config import Config, registry
@@ -43,7 +45,9 @@ class Result:
 
 
 def train(
-    config: Config, workdir: str | os.PathLike[str], callback: loop.Callback | None = None
+    config: Config,
+    workdir: str | os.PathLike[str],
+    callback: Callable[[metrics.Row], object] | None = None,
 ) -> Result:
     """Trains until `frames`. A run in `workdir` resumes, with its own values for what is unset.
 
@@ -51,8 +55,22 @@ def train(
     """
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function of one row, got {callback!r}.")
-    outcome = loop.train(config.typed, workdir, callback)
-    return Result(outcome, hosts.from_leader(lambda: metrics.read_rows(files.folder_path(workdir))))
+    errors: list[Exception] = []
+
+    def stops(row: metrics.Row) -> bool:
+        try:
+            answer = callback(row) if callback else None
+        except Exception as error:
+            errors.append(error)
+            return True
+        # Only a truth value stops, so that a callback may return what it has plotted or logged.
+        return isinstance(answer, bool | np.bool_) and bool(answer)
+
+    outcome = loop.train(config.typed, workdir, stops)
+    rows = hosts.from_leader(lambda: metrics.read_rows(files.folder_path(workdir)))
+    if errors:  # Only now, when no other host waits for this one.
+        raise errors[0]
+    return Result(outcome, rows)
 
 
 def load(

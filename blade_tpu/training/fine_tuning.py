@@ -79,8 +79,9 @@ def new_config(typed: Values, kept: Values) -> Config:
         source = run_folder.read_config(folder)
         choice.step(folder, name)
     parts = _checked_parts(config, source, is_typed="init_parts" in typed)
-    config = Config(**kept | _followed(source, parts) | typed | {"init_parts": parts})
-    config = assembly.checked(config)
+    config = assembly.checked(
+        Config(typed=kept | _followed(source, parts) | typed, init_parts=parts)
+    )
     with _blaming_the_source():
         _check_fit(source, config)
     return config

@@ -29,7 +29,7 @@ from blade_tpu.training.tally import Tally
 from blade_tpu.training.trainer import Trainer
 from blade_tpu.types import EnvSpec
 
-Callback = Callable[[Row], object]
+Callback = Callable[[Row], bool]  # Whether to stop.
 
 _SYNC_SECONDS = 0.5  # The host waits for the devices about this often.
 _MOST_QUEUED_UPDATES = 100
@@ -154,7 +154,6 @@ class _Loop:
     watch: Stopwatch
     began: float
     callback: Callback | None
-    callback_error: Exception | None = None
 
     def run(self) -> Outcome:
         trainer, config = self.trainer, self.trainer.learner.config
@@ -202,13 +201,9 @@ class _Loop:
         if self.recorder:
             self.recorder.write_row(row)
         is_best = bool(self.recorder and self.recorder.is_best(row.get("eval_score")))
-        try:
-            # Only a truth value stops, so that a callback may return what it has plotted or logged.
-            answer = self.callback(dict(row)) if self.callback else None
-            stops = isinstance(answer, bool | np.bool_) and bool(answer)
-        except Exception as error:
-            self.callback_error, stops = error, True
+        stops = False
         if self.callback:
+            stops = self.callback(dict(row))
             self.watch.lap()  # Not training time.
         answers = hosts.gather((is_best, stops))
         return answers[0][0], any(stops for _, stops in answers)
@@ -216,8 +211,6 @@ class _Loop:
     def _end(self, label: Label, signal_number: int) -> Outcome:
         saved = self.save(label)
         hosts.from_leader(functools.partial(self._raise_errors, wait=True))
-        if self.callback_error:
-            raise self.callback_error
         return Outcome(self.trainer.learner, saved, signal_number)
 
     def _seconds(self) -> float:

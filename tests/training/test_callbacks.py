@@ -9,18 +9,8 @@ import pytest
 
 import blade_tpu
 from blade_tpu.training import notebook
-from tests.support import (
-    ROOT,
-    TINY,
-    assert_close,
-    finish,
-    loopback_address,
-    rows,
-    saved_state,
-    saved_steps,
-    tiny,
-    train,
-)
+from tests import support
+from tests.support import ROOT, TINY, assert_close, rows, saved_state, saved_steps, tiny, train
 
 UPDATE = 24  # Frames.
 CONFIG = tiny(frames=4 * UPDATE, log_frames=UPDATE)
@@ -66,7 +56,11 @@ def test_a_notebook_gets_a_bar_and_survives_two_interrupts(tmp_path, monkeypatch
 
 def test_one_hosts_callback_stops_both_of_a_fine_tuned_run(tmp_path):
     train(tmp_path / "source", 1)
-    settings = TINY | {"num_hosts": 2, "coordinator": loopback_address(), "log_frames": UPDATE}
+    settings = TINY | {
+        "num_hosts": 2,
+        "coordinator": support.loopback_address(),
+        "log_frames": UPDATE,
+    }
     settings |= {"init_from": str(tmp_path / "source"), "eval_frames": UPDATE}
     script = f"""
 import sys, blade_tpu
@@ -82,7 +76,7 @@ print("result", result.finished, result.frames, len(result.metrics), result.run.
     ]
     try:
         for host in hosts:
-            assert "result False 48 2 2" in finish(host)[1]
+            assert "result False 48 2 2" in support.finish(host)[1]
     finally:
         hosts[1].kill()
     assert saved_steps(tmp_path / "run") == [0, 1, 2]
