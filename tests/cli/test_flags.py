@@ -166,4 +166,5 @@ def test_help_leads_with_ten_flags_and_groups_the_rest_by_component(capsys):
     assert sections["With --noise=sticky"] == ["sticky_probability"]
     assert sections["With --method=elliptical"] == ["ridge"]
     listed = {name for names in sections.values() for name in names}
-    assert listed == registry.all_fields().keys() - {"maze_layout"} | {"workdir"}
+    recorded = {"maze_layout", "keeps_own_limit", "init_checkpoint"}
+    assert listed == registry.all_fields().keys() - recorded | {"workdir"}
