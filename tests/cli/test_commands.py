@@ -143,6 +143,22 @@ def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     assert rows(run)[-1]["frames"] == 1024
 
 
+def test_the_commands_of_the_paper_page_make_every_file_that_it_names(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    page = (ROOT / "docs/paper.md").read_text()
+    copy, sweeping, plotting = (
+        line.split() for line in re.findall(r"^ +((?:cp|blade) .*)", page, re.M)
+    )
+    subprocess.check_call(copy)
+    assert main.run([*sweeping[1:], *SMALL, "--seeds=0", "--jobs=1"]) == 0
+    assert main.run(plotting[1:]) == 0
+    for name in re.findall(r"^\| `(\S+)` \|", page, re.M):
+        assert (tmp_path / "runs/paper/plots" / name).stat().st_size
+    assert "blade\\_plus" in (tmp_path / "runs/paper/plots/table.tex").read_text()
+
+
 def test_the_examples_of_the_python_page_run(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -46,7 +46,7 @@ def from_file(tmp_path, text):
         ("--learning_rate=nan", "--learning_rate"),
         ("--max_noops=0", "--max_noops"),
         ("--random_doors=7", "door 7"),
-        ("--torso=nature", "--torso=mlp"),
+        ("--torso=nature", "--torso=small"),
         ("--platform=tpu", "--platform"),
         ("--maze_file=missing.txt", "missing.txt"),
         ("--flagfile=missing.flags", "missing.flags"),
