@@ -29,10 +29,8 @@ def continued(folder: epath.Path, typed: Values) -> Config:
             raise _refusal(folder, {name: (getattr(stored, name), value)})
 
     dropped = _NEVER_INHERITED | stored.outdated_by(typed)
-    if (typed.get("platform", "any"), typed.get("num_hosts", 1)) != (
-        stored.platform,
-        stored.num_hosts,
-    ):
+    hosts = max(typed.get("num_hosts", 1), stored.num_hosts)
+    if hosts > 1 or typed.get("platform", "any") != stored.platform:
         dropped |= {"learner_devices", "actor_devices"}
     if typed.get("batch_size", stored.batch_size) != stored.batch_size:
         dropped |= {"num_envs"}

@@ -76,7 +76,8 @@ def test_a_sweep_outlives_a_failure_skips_what_is_finished_and_takes_a_plugin(
 
 
 @pytest.mark.parametrize("path", FLAGFILES, ids=lambda path: path.stem)
-def test_every_flagfile_starts_at_a_tiny_size(path, tmp_path):
+def test_every_flagfile_starts_at_a_tiny_size(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
     if path.stem == "tpu_rounding":  # Its plugin changes how this process would compile.
         flagged = ["sweep", f"--flagfile={path}", *SMALL, "--seeds=0", "--methods=blade"]
         assert finish(start_blade([*flagged, f"--workdir={tmp_path}"]))[0] == 0
