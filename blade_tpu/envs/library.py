@@ -42,7 +42,7 @@ class Library(Family):
     Settings: ClassVar[type] = LibrarySettings
     # These tasks are solved in a few thousand updates, so each must go further than the paper's.
     preset: ClassVar[Values] = {
-        "target_period": 1,
+        "target_period": 4,
         "kl_bound": 0.02,
         "temperature_bound": 0.1,
         "initial_kl_multiplier": 0.05,

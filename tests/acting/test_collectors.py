@@ -143,7 +143,7 @@ def test_on_a_tpu_float32_is_never_rounded_and_nor_is_the_value_layer(precision)
         for f, *inputs in [(update, state, batch), (learner.agent.step, state.target_params, *seen)]
         for line in jax.jit(f)
         .trace(*inputs)
-        .lower(lowering_platforms=["tpu"])
+        .lower(lowering_platforms=("tpu",))
         .as_text()
         .split("\n")
         if "stablehlo.dot_general" in line or "stablehlo.convolution" in line
