@@ -123,7 +123,7 @@ gymnasium.register("Fade-v0", Fade)
 
 
 def test_a_gymnasium_episode_starts_with_nothing_of_the_last_one():
-    steps = play([1, 1], env="gym:Fade-v0")
+    steps = play([6, 6], env="gym:Fade-v0")
     assert steps.observation.shape == (3, 1, 4, 4, 1)
     assert [np.unique(frame).tolist() for frame in steps.observation] == [[10], [200], [10]]
     assert steps.reward[:, 0].tolist() == [0, 6, 0]
