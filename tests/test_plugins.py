@@ -109,7 +109,12 @@ def test_shared_state_that_differs_between_devices_stops_the_first_update(tmp_pa
 
 @pytest.mark.parametrize(
     ("name", "default", "message"),
-    [("batch_size", 3, "already means"), ("kappa", "a", "already means"), ("x", None, "default")],
+    [
+        ("batch_size", 3, "already means"),
+        ("kappa", "a", "already means"),
+        ("x", None, "default"),
+        ("seeds", 1, "already means"),
+    ],
 )
 def test_a_setting_that_cannot_be_a_flag_is_refused(name, default, message):
     settings = dataclasses.make_dataclass("Settings", [(name, type(default), default)])

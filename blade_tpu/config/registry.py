@@ -54,7 +54,13 @@ BUILT_IN = {
     },
     "option": {"damping": "explorers.damping:Damped"},  # Part of every run.
 }
-_COMMAND_FLAGS = {"workdir", "flagfile", "help", "jobs", "shard", "dry_run", "out"}
+# Commands' own flags, and Config's own attributes.
+_RESERVED = {
+    *("workdir", "flagfile", "help", "out", "jobs", "shard", "dry_run", "episodes", "video"),
+    *("checkpoint", "sizes", "all", "learner_only", "seconds", "profile"),
+    *("methods", "noises", "regimes", "seeds"),
+    *("typed", "settings", "components", "family", "experiment", "unused", "replace", "part"),
+}
 _registered: dict[str, dict[str, Any]] = {role: {} for role in BUILT_IN}
 
 
@@ -114,7 +120,7 @@ def add(role: str, name: str, component: Any) -> None:
     for flag, field in own.items():
         if type_of(field) not in (bool, int, float, str, tuple):
             raise InputError(f"{name}: give {flag} a default: a bool, int, float, str or tuple.")
-        is_taken = flag in core_fields() or flag in _COMMAND_FLAGS
+        is_taken = flag in core_fields() or flag in _RESERVED
         if is_taken or type_of(known.get(flag, field)) is not type_of(field):
             raise InputError(f"{name}: --{flag} already means something else. Rename yours.")
     for flag in getattr(component, "preset", {}).keys() - known.keys() - own.keys():

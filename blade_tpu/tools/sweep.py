@@ -57,7 +57,8 @@ def plan(workdir: epath.Path, axes: Mapping[str, Sequence[Any]]) -> list[Job]:
         folder = _folder_of(config, named, stored)
         frames = (stored[folder] if folder in stored and "frames" not in axes else config).frames
         saved = progress.read(folder) if folder in stored else None
-        is_same = folder in stored and not _changes(stored[folder], config) & config.typed.keys()
+        given = typed.typed.keys() | config.outdated_by(typed.typed)
+        is_same = folder in stored and not _changes(stored[folder], config) & given
         finished = is_same and (saved or {}).get("frames", 0) >= frames
         # A user's method may read a setting that it does not declare.
         unused = config.unused if config.method in registry.BUILT_IN["method"] else {}
