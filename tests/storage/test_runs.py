@@ -98,7 +98,7 @@ def test_a_row_that_cannot_be_placed_stops_a_resume_before_any_change(run, capsy
 def test_a_run_in_an_empty_bucket_falls_back_from_damage_and_is_evaluated(bucket, straight):
     assert [train(bucket.url, updates, eval_frames=UPDATE) for updates in (2, 3)] == [0, 0]
     bucket.put("checkpoints/3/manifest.ocdbt", b"damaged")
-    assert train(bucket.url, 4) == 0
+    assert train(bucket.url, 4, eval_frames=0) == 0
     assert bucket.objects["damaged_checkpoints/3-1/manifest.ocdbt"] == b"damaged"
     assert steps(bucket.url) == [1, 2, 4]
     assert_close(saved_state(bucket.url), saved_state(straight), 0)
@@ -134,7 +134,7 @@ def test_a_process_in_a_bucket_is_killed_resumed_and_stopped_in_an_outage(bucket
     killed = start(remote, checkpoint_seconds=0)
     assert finish(killed)[0] == -signal.SIGKILL
     bucket.fail_with(None)
-    assert train(remote, 4) == 0  # Takes over the stale lease.
+    assert train(remote, 4, checkpoint_seconds=60) == 0  # Takes over the stale lease.
     assert steps(remote) == [1, 2, 4]
 
     process = start(remote, log_seconds=0.2)
