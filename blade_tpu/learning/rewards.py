@@ -89,10 +89,13 @@ def mix(
     """
     raw = raw | {"span": jnp.where(terminal & valid, 1 / (1 - config.discount), 1)}
     moments = {x: updated(moments[x], raw[x], valid, config.reward_decay) for x in moments}
-    shifted, scales = raw, {kind: moments[kind].deviation for kind in KINDS}
     if config.reward_norm == "centred":
-        shifted, scales = _centred(config, moments, raw)
-    scaled = {kind: jnp.where(valid, shifted[kind] / scales[kind], 0) for kind in KINDS}
+        centred, scales = _centred(config, moments, raw)
+        scaled = {kind: jnp.where(valid, centred[kind] / scales[kind], 0) for kind in KINDS}
+    else:
+        scaled = {kind: jnp.where(valid, raw[kind] / moments[kind].deviation, 0) for kind in KINDS}
+        # Not shared with the line above: XLA would then round the division otherwise.
+        scales = {kind: moments[kind].deviation for kind in KINDS}
     reward = scaled["intrinsic"]
     if config.regime == "mixed":
         reward = scaled["extrinsic"] + factor * config.intrinsic_weight * reward
