@@ -92,10 +92,14 @@ class Brittle(CartPoleEnv):
     count = 0
     def step(self, action):
         self.count += 1
-        return super().step(action) if self.count < 40 else crash()
+        return super().step(action) if self.count < 80 else crash()
 
 class Stuck(CartPoleEnv):
+    count = 0
     def step(self, action):
+        self.count += 1
+        if self.count < 80:  # Past the random play with which a run starts.
+            return super().step(action)
         pathlib.Path(__file__).with_name("stuck").touch()
         lock, libc = ctypes.create_string_buffer(64), ctypes.PyDLL(None)
         for _ in range(2):  # A deadlock in native code that holds the interpreter's lock.
