@@ -10,9 +10,7 @@ from blade_tpu.cli import flags
 def options(arguments: Sequence[str]) -> list[flags.Option]:
     return [
         flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
-        flags.Option(
-            "frames", "Length of a run. blade_plus gets a third.", flags.count, 1_200_000
-        ),
+        flags.Option("frames", "Length of a run. blade_plus gets a third.", flags.count, 1_200_000),
         flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
     ]
 
