@@ -91,8 +91,9 @@ def flops_per_step(config: Config, spec: EnvSpec, acting: bool) -> float:
     if acting:
         inputs = batch.history, batch.steps.observation, batch.previous_action, batch.steps.first
         work.append((plain.agent.unroll, (state.target_params, *inputs)))
-    lowered = (jax.jit(f).trace(*args).lower(lowering_platforms=("cpu",)) for f, args in work)
-    return sum(x.cost_analysis()["flops"] for x in lowered) / config.steps_per_update
+    with jax.default_device(jax.devices("cpu")[0]):  # A GPU counts only what it has compiled.
+        costs: list[Any] = [jax.jit(f).lower(*inputs).cost_analysis() for f, inputs in work]
+    return sum(cost["flops"] for cost in costs) / config.steps_per_update
 
 
 def _learner_work(learner: Learner, devices: Devices) -> Callable[[int], None]:
