@@ -16,6 +16,7 @@ import blade_tpu
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import Config
 from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.explorers.moments import Moments
 from blade_tpu.spaces.actions import Discrete
 from blade_tpu.storage import checkpoints, files, metrics
 from blade_tpu.training import assembly
@@ -80,6 +81,11 @@ def learner_and_state(config, spec=SPEC):
         state = state.replace(explorer=state.explorer.replace(regression=regression))
     if config.method == "disagreement":  # Nor can the pixels' deviation. 0 has it measured.
         state = state.replace(explorer=state.explorer.replace(deviation=np.float32(0)))
+    if config.method == "blade_plus":
+        state = state.replace(explorer={"variance": np.float32(1)})
+    if config.method == "ngu":
+        fresh = dict.fromkeys(("distance", "error"), Moments.initial())
+        state = state.replace(explorer=state.explorer | fresh)
     return learner, state.replace(
         params=state.params.replace(multipliers=multipliers),
         optimiser=optimiser,

@@ -8,15 +8,15 @@ import pytest
 
 from blade_tpu import Config, InputError
 from blade_tpu.cli import main
-from blade_tpu.explorers.blade_plus import BladePlus
+from blade_tpu.envs.maze.doors import Maze
 from tests.support import TINY, as_flags, assert_close, rows, saved_state, train, train_arguments
 
 
-@pytest.mark.parametrize("change", [{"env": "Pong"}, {"method": "blade_plus"}])
+@pytest.mark.parametrize("change", [{"env": "Pong"}, {"torso": "cells"}])
 def test_replacing_a_setting_merges_the_defaults_again(change):
     replaced = dataclasses.replace(Config(kappa=3), **change)
     assert replaced == Config(kappa=3, **change) == pickle.loads(pickle.dumps(replaced))
-    assert (replaced.horizon, replaced.episodic_memory) in {(8, 0), (4, 256)}
+    assert (replaced.horizon, replaced.passes) in {(8, 1), (4, 6)}
 
 
 def test_only_settings_with_an_effect_are_part_of_the_experiment():
@@ -41,14 +41,14 @@ def test_a_lone_run_names_a_typed_setting_without_effect(tmp_path, messages):
 def test_the_folder_alone_resumes_a_run_whose_defaults_have_changed(
     tmp_path, monkeypatch, messages, capsys
 ):
-    settings = {"method": "blade_plus", "noise_levels": 200, "kappa": 150}
-    run = tmp_path / "sweep/blade_plus-none-intrinsic-seed0"
+    settings = {"noise_levels": 200, "kappa": 150}
+    run = tmp_path / "sweep/blade-none-intrinsic-seed0"
     train(tmp_path / "straight", 4, **settings)
     train(run, 2, **settings)
-    monkeypatch.setitem(BladePlus.preset, "world_model_weight", 7)
+    monkeypatch.setitem(Maze.preset, "world_model_weight", 7)
     assert main.run(["train", f"--workdir={run}", "--frames=96", "--kappa=150"]) == 0
     assert_close(saved_state(run), saved_state(tmp_path / "straight"), 0)
-    assert "--world_model_weight=1.0" in messages.text
+    assert "--world_model_weight=5.0" in messages.text
     assert main.run(["train", f"--workdir={run}"]) == 0
     assert "already finished" in messages.text
     grid = [f"--workdir={run.parent}", "--dry_run", *as_flags(TINY | settings)]

@@ -26,7 +26,9 @@ from tests.support import (
 )
 
 CASES = {name: {"method": name} for name in registry.BUILT_IN["method"]} | {
-    "plugin": {"method": "elliptical", "plugin": str(ROOT / "examples/elliptical.py")}
+    "plugin": {"method": "elliptical", "plugin": str(ROOT / "examples/elliptical.py")},
+    "damping": {"episodic_memory": 8},
+    "replay": {"method": "blade_plus", "passes": 3, "replay_sequences": 2, "barrier_weight": 0.1},
 }
 
 
@@ -72,7 +74,7 @@ def test_a_resume_is_exact(settings, tmp_path):
         train(tmp_path / name, updates, **settings)
     assert_close(saved_state(tmp_path / "resumed"), saved_state(tmp_path / "straight"), 0)
     is_curious = rows(tmp_path / "resumed")[-1]["intrinsic_reward_raw"] != 0
-    assert is_curious == (settings["method"] != "none")
+    assert is_curious == (settings.get("method") != "none")
 
 
 def test_it_takes_continuous_actions_and_several_parts_on_any_devices(settings):

@@ -25,6 +25,11 @@ _COLOURS = {
     "disagreement": "#882255",
     "rnd": "#009e73",
     "icm": "#cc79a7",
+    "e3b": "#999933",
+    "noveld": "#44aa99",
+    "ngu": "#aa4499",
+    "deir": "#332288",
+    "etd": "#cc3311",
     "none": "#555555",
 }
 _STROKES = [(line, marker) for marker in ("", "o", "s", "^") for line in ("-", "--", ":", "-.")]

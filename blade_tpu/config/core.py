@@ -82,6 +82,12 @@ class Learning:
         "Environments over all hosts: a multiple of the batch size. 0 means one batch for each "
         "actor device, or about 384 for Atari on accelerators.", 0, SIZE_OR_ZERO)
     episode_steps: int = setting("Time limit of an episode, in agent steps.", 27_000, POSITIVE)
+    passes: int = setting(
+        "Steps of Adam for each batch. All but the first replay recent sequences.", 1,
+        within(1, 1024))
+    replay_sequences: int = setting(
+        "Sequences that each environment keeps for those passes.", 16, SIZE,
+        only_if=lambda config: config.passes > 1)
     learning_rate: float = setting("Adam's step size.", 1e-3, NOT_NEGATIVE)
     discount: float = setting("Discount (gamma).", 0.99, BELOW_ONE)
     return_lambda: float = setting("Trace decay of the returns.", 0.95, FRACTION)
@@ -96,6 +102,9 @@ class Learning:
     reward_decay: float = setting("Decay of the reward normalisers' moments.", 0.99, BELOW_ONE)
     value_weight: float = setting("Weight of the value loss.", 0.5, NOT_NEGATIVE)
     entropy_weight: float = setting("Weight of the entropy loss.", 1e-3, NOT_NEGATIVE)
+    barrier_weight: float = setting(
+        "Weight of -mean log pi, which keeps every discrete action from dying out.", 0.0,
+        NOT_NEGATIVE)
     top_k_fraction: float = setting(
         "Share of the batch, by advantage, that V-MPO imitates.", 0.5, UP_TO_ONE)
     initial_temperature: float = setting("V-MPO's first eta.", 0.5, POSITIVE)

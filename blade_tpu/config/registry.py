@@ -40,6 +40,7 @@ BUILT_IN = {
         "resnet": "networks.torsos.resnet:ResNet",
         "nature": "networks.torsos.nature:Nature",
         "small": "networks.torsos.small:Small",
+        "cells": "networks.torsos.cells:Cells",
         "mlp": "networks.torsos.mlp:Mlp",
     },
     "method": {
@@ -50,6 +51,11 @@ BUILT_IN = {
         "disagreement": "explorers.disagreement:Disagreement",
         "rnd": "explorers.rnd:Rnd",
         "icm": "explorers.icm:Icm",
+        "e3b": "explorers.e3b:E3b",
+        "noveld": "explorers.noveld:NovelD",
+        "ngu": "explorers.ngu:Ngu",
+        "deir": "explorers.deir:Deir",
+        "etd": "explorers.etd:Etd",
         "none": "explorers.none:NoCuriosity",
     },
     "option": {"damping": "explorers.damping:Damped"},  # Part of every run.

@@ -1,8 +1,7 @@
 """Episodic damping, for any method: a reward fades where the agent has been in this episode.
 
 The raw reward is divided by (1 + n)^q, where n = sum_s exp(-|z_s - z|^2 / h) over the episode's
-earlier unit latents, or over their controllable parts. Each environment remembers at most S of
-them. In a longer episode those are a uniform sample, weighted so that n stays unbiased.
+earlier unit latents, or over their controllable parts.
 """
 
 import dataclasses
@@ -14,7 +13,7 @@ from flax import struct
 
 from blade_tpu.config import Config
 from blade_tpu.config.settings import FRACTION, POSITIVE, SIZE_OR_ZERO, setting
-from blade_tpu.explorers import controllable
+from blade_tpu.explorers import controllable, episodic
 from blade_tpu.explorers.method import Method, initial_memory
 from blade_tpu.explorers.world_model import spread, unit
 from blade_tpu.networks.agent import Agent
@@ -24,18 +23,9 @@ from blade_tpu.types import Array, Batch, Curiosity, Features, Tree
 _SMALLEST_BANDWIDTH = 1e-5
 
 
-class Memory(struct.PyTreeNode):
-    """What came before an environment's next sequence, in the same episode.
+class Memory(episodic.Memory):
+    """Also moving averages of the actions, [5, A], and the wrapped method's own memory."""
 
-    Attributes:
-        latents: [S, N]. The first `min(count, S)` are in use.
-        count: Observations so far.
-        traces: With controllable features, moving averages of the actions, [5, A].
-        method: The wrapped method's own memory.
-    """
-
-    latents: Array
-    count: Array
     traces: Array | None = None
     method: Tree = None
 
@@ -43,34 +33,6 @@ class Memory(struct.PyTreeNode):
 class State(struct.PyTreeNode):
     method: Tree
     regression: controllable.Regression | None
-
-
-def _similarity(queries: Array, others: Array, bandwidth: Array) -> Array:
-    """exp(-d^2 / h): [Q, N], [O, N] -> [Q, O]."""
-    products = jnp.matmul(queries, others.T, precision="highest")
-    distances = jnp.square(queries).sum(-1)[:, None] + jnp.square(others).sum(-1) - 2 * products
-    return jnp.exp(-jnp.maximum(distances, 0) / bandwidth)
-
-
-def visits(memory: Memory, latents: Array, first: Array, bandwidth: Array) -> Array:
-    """n for observations 1 to T of one sequence, from latents [T + 1, N] and `first` [T + 1]."""
-    episode, time, slots = jnp.cumsum(first), jnp.arange(len(first)), len(memory.latents)
-    earlier = (time < time[1:, None]) & (episode == episode[1:, None])
-    recent = jnp.sum(_similarity(latents[1:], latents, bandwidth), -1, where=earlier)
-    stored = _similarity(latents[1:], memory.latents, bandwidth) * (
-        jnp.arange(slots) < memory.count
-    )
-    return recent + (episode[1:] == 0) * jnp.maximum(memory.count / slots, 1) * stored.sum(-1)
-
-
-def remembered(memory: Memory, latents: Array, first: Array, key: Array) -> Memory:
-    """Adds T observations by reservoir sampling: latents [T, N], `first` [T]."""
-    time, slots = jnp.arange(len(first)), len(memory.latents)
-    index = time - jnp.max(time, where=first, initial=-(2**30)).clip(-memory.count)
-    slot = jnp.where(index < slots, index, jax.random.randint(key, index.shape, 0, index + 1))
-    writer = jnp.max(jnp.where(slot == jnp.arange(slots)[:, None], time, -1), -1)  # The last wins.
-    kept = jnp.where(writer[:, None] < 0, memory.latents, latents[writer])
-    return memory.replace(latents=kept, count=index[-1] + 1)
 
 
 def _is_on(config: Config) -> bool:
@@ -112,10 +74,13 @@ class Damped(Method):
         return params, State(inner, regression if self._is_controllable else None)
 
     def initial_memory(self) -> Memory:
-        latents = jnp.zeros((self.config.episodic_memory, self.config.latent_size))
         traces = jnp.zeros((len(controllable.TRACE_DECAYS), self._actions.width))
-        inner = initial_memory(self._method)
-        return Memory(latents, jnp.int32(0), traces if self._is_controllable else None, inner)
+        return Memory.empty(
+            self.config.episodic_memory,
+            self.config.latent_size,
+            traces=traces if self._is_controllable else None,
+            method=initial_memory(self._method),
+        )
 
     def loss_and_reward(
         self, params: Tree, state: State, keys: Array, batch: Batch, features: Features
@@ -142,8 +107,7 @@ class Damped(Method):
             n, metrics = trust * n, metrics | {"episodic_trust": trust}
         if self.config.episodic_power != 1:
             reward = jnp.sign(reward) * jnp.abs(reward) ** self.config.episodic_power
-        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)
-        memory = jax.vmap(remembered, (0, 1, 1, 0))(memory, latents[:-1], restarts[:-1], own_keys)
+        memory = episodic.remembered(memory, latents, restarts, keys)
         return result.replace(
             reward=reward / (1 + n) ** self.config.episodic_exponent,
             state=State(result.state, regression),
@@ -167,4 +131,4 @@ class Damped(Method):
             variance = spread(latents) ** 2
         # The mean squared distance between two points is twice that from their mean.
         bandwidth = jnp.maximum(self.config.episodic_bandwidth * 2 * variance, _SMALLEST_BANDWIDTH)
-        return jax.vmap(visits, (0, 1, 1, None), 1)(memory, latents, restarts, bandwidth)
+        return episodic.earlier(memory, latents, restarts).visits(bandwidth)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from blade_tpu.explorers.inverse import InverseFeatures
 from blade_tpu.explorers.method import Method
 from blade_tpu.explorers.rnd import squared_error
 from blade_tpu.networks.agent import Agent
@@ -18,42 +19,27 @@ class Icm(Method):
         super().__init__(agent)
         config, actions = agent.config, agent.spec.actions
 
-        def inverse(latent: Array, next_latent: Array) -> Array:
-            return predictor(config, jnp.concatenate([latent, next_latent], -1), actions.width)
-
         def forward(latent: Array, action: Array) -> Array:
             embedded = actions.embedding(config.action_size)(action)
             return predictor(config, jnp.concatenate([latent, embedded], -1), config.latent_size)
 
-        self._inverse = network(inverse)
+        self._features = InverseFeatures(agent)
         self._forward = network(forward)
 
     def init(self, key: Array, encoder_params: Tree) -> tuple[Tree, Tree]:
         keys = jax.random.split(key, 3)
         latent = jnp.zeros((1, self.agent.config.latent_size))
-        params = {
-            "encoder": self.agent.encoder.init(keys[0]),
-            "inverse": self._inverse.init(keys[1], latent, latent),
-            "forward": self._forward.init(keys[2], latent, self.agent.spec.actions.noops(1)),
-        }
-        return params, {}
+        forward = self._forward.init(keys[2], latent, self.agent.spec.actions.noops(1))
+        return self._features.init(*keys[:2]) | {"forward": forward}, {}
 
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
         """The inverse loss trains the encoder. The forward loss trains only its predictor."""
-        latent = self.agent.encoder.apply(params["encoder"], batch.steps.observation)
-        logits = self.agent.backend.run(
-            self._inverse.apply, params["inverse"], latent[:-1], latent[1:]
-        )
-        surprise = self.agent.spec.actions.guess_error(logits, batch.action)
-        frozen = jax.lax.stop_gradient(latent)
+        frozen, inverse_loss = self._features.apply(params, batch)
         guess = self.agent.backend.run(
             self._forward.apply, params["forward"], frozen[:-1], batch.action
         )
         error = squared_error(guess, frozen[1:])
-        losses = {
-            "inverse_loss": jnp.mean(surprise * batch.valid),
-            "forward_loss": jnp.mean(error * batch.valid),
-        }
+        losses = {"inverse_loss": inverse_loss, "forward_loss": jnp.mean(error * batch.valid)}
         return Curiosity(error, losses, state, latents=frozen)

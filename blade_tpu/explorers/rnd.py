@@ -19,10 +19,15 @@ class Rnd(Method):
         predictor_key, fixed_key = jax.random.split(key)
         return self.agent.encoder.init(predictor_key), self.agent.encoder.init(fixed_key)
 
+    def errors(self, predictor: Tree, fixed: Tree, batch: Batch) -> tuple[Array, Array]:
+        """For every observation: the error, [T + 1, B], and the fixed network's latent."""
+        encode, seen = self.agent.encoder.apply, batch.steps.observation
+        target = encode(jax.lax.stop_gradient(fixed), seen)
+        return squared_error(encode(predictor, seen), target), target
+
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
         """The loss covers every observation. Transition t is scored on observation t + 1."""
-        fixed = self.agent.encoder.apply(jax.lax.stop_gradient(state), batch.steps.observation)
-        error = squared_error(self.agent.encoder.apply(params, batch.steps.observation), fixed)
+        error, fixed = self.errors(params, state, batch)
         return Curiosity(error[1:], {"rnd_loss": error.mean()}, state, latents=fixed)

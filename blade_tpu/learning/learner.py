@@ -8,7 +8,7 @@ from flax import struct
 
 from blade_tpu.explorers.damping import Damped
 from blade_tpu.explorers.method import Method, initial_memory
-from blade_tpu.learning import mixing, rewards, values, vmpo
+from blade_tpu.learning import mixing, replay, rewards, values, vmpo
 from blade_tpu.learning.report import Report, report
 from blade_tpu.networks import inputs
 from blade_tpu.networks.agent import Agent
@@ -68,10 +68,12 @@ class Memories(struct.PyTreeNode):
     Attributes:
         rows: The method's, [B, ...].
         restart: Whether a life was lost just before the next sequence, which cannot see it, [B].
+        recent: What further passes learn from, if there are any.
     """
 
     rows: Tree
     restart: Array
+    recent: replay.Replay | None = None
 
 
 class Learner:
@@ -87,11 +89,14 @@ class Learner:
         method = self.config.components["method"](agent)
         return Damped(agent, method) if self.config.episodic_memory else method
 
-    def initial_memories(self, count: int) -> Memories | None:
-        if (memory := initial_memory(self.explorer)) is None:
+    def initial_memories(self, count: int, training: bool = True) -> Memories | None:
+        memory, config = initial_memory(self.explorer), self.config
+        replays = training and config.passes > 1
+        if memory is None and not replays:
             return None
         rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)
-        return Memories(rows, jnp.zeros(count, bool))
+        recent = replay.empty(config, self.agent.spec, count) if replays else None
+        return Memories(rows, jnp.zeros(count, bool), recent)
 
     def init(self, key: Array, statistics: Tree = None) -> LearnerState:
         """`statistics` are measured, for a spec that is centred. Without them they are blank."""
@@ -135,12 +140,11 @@ class Learner:
         features = agent.unroll(
             params.agent, batch.history, steps.observation, batch.previous_action, steps.first
         ).replace(training=training)
-        if memories := memories or self.initial_memories(len(batch.env_id)):
+        if memories := memories or self.initial_memories(len(batch.env_id), training=False):
             restarts = steps.first | jnp.concatenate([memories.restart[None], steps.terminal[:-1]])
             episodes = Episodes(initial_memory(explorer), memories.rows, restarts)
             features = features.replace(episodes=episodes)
-        step_key = jax.random.fold_in(state.key, state.step)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, batch.env_id)
+        keys = _keys(jax.random.fold_in(state.key, state.step), batch.env_id)
         result = explorer.loss_and_reward(params.explorer, state.explorer, keys, batch, features)
         if result.reward.shape != batch.valid.shape:
             raise ValueError(
@@ -148,19 +152,29 @@ class Learner:
                 f"It must be [T, B] = {batch.valid.shape}."
             )
         if memories:
-            if result.memory is None:
+            if result.memory is None and memories.rows is not None:
                 raise ValueError("A method with an initial_memory must return Curiosity.memory.")
-            memories = Memories(jax.lax.stop_gradient(result.memory), restarts[-1])
+            rows = jax.lax.stop_gradient(result.memory)
+            memories = memories.replace(rows=rows, restart=restarts[-1])
         reward = jnp.where(batch.valid, jax.lax.stop_gradient(result.reward), 0)
         return features, result.replace(reward=reward, memory=memories)
 
     def loss(
-        self, params: Params, state: LearnerState, batch: Batch, memories: Memories | None = None
+        self,
+        params: Params,
+        state: LearnerState,
+        batch: Batch,
+        memories: Memories | None = None,
+        intrinsic: Array | None = None,
     ) -> tuple[Array, tuple[LearnerState, Scalars, Curiosity]]:
-        """Returns this device's loss, with the new statistics, metrics and curiosity."""
+        """Returns this device's loss, with the new statistics, metrics and curiosity.
+
+        A batch that is replayed brings its `intrinsic` rewards, [T, B].
+        """
         config, valid = self.config, batch.valid
         features, curiosity = self.curiosity(params, state, batch, memories)
-        raw = {"extrinsic": batch.steps.reward[1:], "intrinsic": curiosity.reward}
+        intrinsic = curiosity.reward if intrinsic is None else intrinsic
+        raw = {"extrinsic": batch.steps.reward[1:], "intrinsic": intrinsic}
         mix, factor = state.mix, 1 if state.mix is None else state.mix.factor
         reward, moments, reward_metrics = rewards.mix(
             config, state.reward_moments, raw, valid, factor, batch.steps.terminal[1:]
@@ -206,36 +220,63 @@ class Learner:
         return total, (state, metrics, curiosity)
 
     def gradients(
-        self, state: LearnerState, batch: Batch, memories: Memories | None = None
+        self,
+        state: LearnerState,
+        batch: Batch,
+        memories: Memories | None = None,
+        intrinsic: Array | None = None,
     ) -> tuple[Params, tuple[LearnerState, Scalars, Curiosity]]:
         """Returns the gradients, all-reduced, and what `loss` returns beside its value."""
-        if self._standardises:
+        if self._standardises and intrinsic is None:
             seen = jax.tree.map(lambda x: x[1:], batch.steps.observation)
             statistics = map_parts(inputs.updated, self.agent.spec.parts, state.statistics, seen)
             state = state.replace(statistics=statistics)
         with self.agent.backend.products():
             differentiated = jax.grad(self.loss, has_aux=True)
-            gradients, extras = differentiated(state.params, state, batch, memories)
+            gradients, extras = differentiated(state.params, state, batch, memories, intrinsic)
         return jax.lax.pmean(gradients, AXIS), extras
 
     def update(
         self, state: LearnerState, batch: Batch, memories: Memories | None = None
     ) -> tuple[LearnerState, Memories | None, Report]:
         gradients, (state, metrics, curiosity) = self.gradients(state, batch, memories)
-        updates, optimiser = self._optimiser.update(gradients, state.optimiser)
-        params = optax.apply_updates(state.params, updates)
-        params = params.replace(multipliers=params.multipliers.projected())
-        step, acting = state.step + 1, params.agent | {"statistics": state.statistics}
+        state, memories = self._stepped(state, gradients), curiosity.memory
+        if memories and memories.recent:
+            recent = replay.added(memories.recent, batch, curiosity.reward)
+            state = self._replayed(state, recent, batch.env_id)
+            memories = memories.replace(recent=recent)
+        step, acting = state.step + 1, state.params.agent | {"statistics": state.statistics}
         state = state.replace(
-            params=params,
-            optimiser=optimiser,
             target_params=optax.periodic_update(
                 acting, state.target_params, step, self.config.target_period
             ),
-            explorer=self.explorer.next_state(state.explorer, params.agent["encoder"]),
+            explorer=self.explorer.next_state(state.explorer, acting["encoder"]),
             step=step,
         )
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         reward = curiosity.reward / state.reward_moments["intrinsic"].deviation
         summary = report(self.agent.spec, batch, metrics, reward, state.explorer)
-        return state, curiosity.memory, summary
+        return state, memories, summary
+
+    def _stepped(self, state: LearnerState, gradients: Params) -> LearnerState:
+        updates, optimiser = self._optimiser.update(gradients, state.optimiser)
+        params = optax.apply_updates(state.params, updates)
+        params = params.replace(multipliers=params.multipliers.projected())
+        return state.replace(params=params, optimiser=optimiser)
+
+    def _replayed(self, state: LearnerState, recent: replay.Replay, env_id: Array) -> LearnerState:
+        """The further passes. They train weights, and leave memories and normalisers alone."""
+
+        def one(state: LearnerState, key: Array) -> tuple[LearnerState, None]:
+            batch, intrinsic = replay.sample(recent, _keys(key, env_id))
+            gradients, (after, *_) = self.gradients(state.replace(key=key), batch, None, intrinsic)
+            state = state.replace(params=after.params, popart=after.popart)
+            return self._stepped(state, gradients), None
+
+        # No environment has the id -1, so these keys are not the first pass's.
+        key = jax.random.fold_in(jax.random.fold_in(state.key, state.step), jnp.int32(-1))
+        return jax.lax.scan(one, state, jax.random.split(key, self.config.passes - 1))[0]
+
+
+def _keys(key: Array, env_id: Array) -> Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, env_id)

@@ -48,7 +48,7 @@ def losses(
     best = jax.lax.pmax(jnp.max(advantage, where=valid, initial=-jnp.inf), AXIS)
     best = jnp.where(best == -jnp.inf, 0, best)
 
-    log_probability, entropy, kl, spread_kl = terms
+    log_probability, entropy, kl, barrier, spread_kl = terms
     constraints = [(kl, rlax.LagrangePenalty(multipliers.kl, config.kl_bound))]
     if spread_kl is not None:
         penalty = rlax.LagrangePenalty(multipliers.spread_kl, config.spread_kl_bound)
@@ -71,6 +71,8 @@ def losses(
         "kl_multiplier_loss": jnp.mean(parts.alpha_loss * mask),
         "entropy_loss": -config.entropy_weight * jnp.mean(entropy * mask),
     }
+    if config.barrier_weight:
+        named["barrier_loss"] = config.barrier_weight * jnp.mean(barrier * mask)
     metrics = {
         "entropy": jnp.mean(entropy),
         "kl": jnp.mean(kl),

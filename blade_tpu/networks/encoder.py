@@ -17,14 +17,18 @@ from blade_tpu.networks.torsos.nature import Nature
 from blade_tpu.networks.torsos.small import Small
 from blade_tpu.networks.torsos.torso import Torso
 from blade_tpu.networks.transform import network
-from blade_tpu.spaces.observations import Part, joined, map_parts, split
+from blade_tpu.spaces.observations import GRID, Part, joined, map_parts, split
 from blade_tpu.types import Array, EnvSpec, Statistics, Tree
 
 _BY_SIZE: dict[str, Any] = {"nature": Nature, "small": Small, "mlp": Mlp}
 
 
-def suitable_torso(part: Part) -> str:
+def _by_size(part: Part) -> str:
     return next(name for name, torso in _BY_SIZE.items() if torso.suits(part))
+
+
+def suitable_torso(main: Part) -> str:
+    return "cells" if main.kind == GRID else _by_size(main)
 
 
 class Encoder:
@@ -43,7 +47,7 @@ class Encoder:
             )
 
         def torso_of(part: Part) -> Torso:
-            torso = chosen if chosen.suits(part) else _BY_SIZE[suitable_torso(part)]
+            torso = chosen if chosen.suits(part) else _BY_SIZE[_by_size(part)]
             return torso(config, backend.kernels)
 
         self._torsos = map_parts(torso_of, spec.parts)
@@ -86,9 +90,12 @@ class Encoder:
     def _flat(
         self, part: Part, torso: Torso, params: Tree, statistics: Statistics | None, x: Array
     ) -> Array:
+        def prepare(frames: Array) -> Array:
+            return inputs.prepared(part, statistics, frames, self._backend.dtype)
+
         def features(frames: Array) -> Array:
-            numbers = inputs.prepared(part, statistics, frames, self._backend.dtype)
-            return network(torso).apply(params, numbers).reshape(len(frames), -1)
+            outputs = network(torso.of_frames).apply(params, part, prepare, frames)
+            return outputs.reshape(len(frames), -1)
 
         chunk = torso.chunk_frames if self._backend.kernels.chunked else None
         # GroupNorm takes only the first axis as the batch.

@@ -15,7 +15,7 @@ def shape_of(part: Part) -> tuple[int, ...]:
     return (*part.shape[:-1], part.shape[-1] * max(part.codes, 1))
 
 
-def _numbers(part: Part, x: Array) -> Array:
+def numbers(part: Part, x: Array) -> Array:
     """A grid's codes become one-hot. Values between codes, and past the last, lose nothing."""
     x = x.astype(jnp.float32)
     if part.kind != GRID:
@@ -31,9 +31,9 @@ def prepared(part: Part, statistics: Statistics | None, x: Array, dtype: jnp.dty
     """[N, *part.shape] -> [N, *shape_of(part)]. Without statistics, bytes are divided by 255."""
     if statistics is None:
         is_bytes = part.kind == IMAGE and x.dtype == jnp.uint8
-        return x.astype(dtype) / 255 if is_bytes else _numbers(part, x).astype(dtype)
+        return x.astype(dtype) / 255 if is_bytes else numbers(part, x).astype(dtype)
     deviation = jnp.maximum(statistics.deviation, _SMALLEST_DEVIATION)
-    standard = (_numbers(part, x) - statistics.mean) / deviation
+    standard = (numbers(part, x) - statistics.mean) / deviation
     return jnp.clip(standard, -_LIMIT, _LIMIT).astype(dtype)
 
 
@@ -50,10 +50,13 @@ def updated(part: Part, old: Statistics, x: Array) -> Statistics:
     Codes are only centred: standardising would make the rarest the loudest. An image has one
     deviation, large enough that nothing seen so far is clipped.
     """
-    x, share = _numbers(part, x), 1 / (old.batches + 1)
-    mean = old.mean + share * jax.lax.pmean((x - old.mean).mean((0, 1)), AXIS)
+    x, share = numbers(part, x), 1 / (old.batches + 1)
     if part.kind == GRID or part.is_one_hot:
-        return Statistics(mean, old.deviation, old.batches + 1)
+        # A CPU takes this product many times faster than a mean over the leading axes.
+        even = jnp.full(x.shape[:2], 1 / (len(x) * x.shape[1]))
+        now = jax.lax.pmean(jnp.tensordot(even, x, precision="highest"), AXIS)
+        return Statistics(old.mean + share * (now - old.mean), old.deviation, old.batches + 1)
+    mean = old.mean + share * jax.lax.pmean((x - old.mean).mean((0, 1)), AXIS)
     variance = jax.lax.pmean(jnp.square(x - mean).mean((0, 1)), AXIS)
     if part.kind == IMAGE:
         peak = jax.lax.pmax(jnp.abs(x - mean).max(), AXIS)

@@ -29,6 +29,7 @@ class PolicyTerms(NamedTuple):
     log_probability: Array
     entropy: Array
     kl: Array
+    barrier: Array
     spread_kl: Array | None = None
 
 
@@ -132,7 +133,7 @@ class Discrete(Actions):
         kl = jnp.sum(jnp.exp(log_acting) * (log_acting - log_online), -1)
         entropy = -jnp.sum(jnp.exp(log_online) * log_online, -1)
         taken = jnp.take_along_axis(log_online, action[..., None], -1).squeeze(-1)
-        return PolicyTerms(taken, entropy, kl)
+        return PolicyTerms(taken, entropy, kl, -log_online.mean(-1))
 
     def guess_error(self, guess: Array, action: Array) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(guess, action)
@@ -248,6 +249,7 @@ class Continuous(Actions):
             log_probability=-0.5 * jnp.square((action - mean) / deviation) - log_norm,
             entropy=log_norm + 0.5,
             kl=0.5 * jnp.square((mean - old_mean) / old_deviation),
+            barrier=jnp.zeros_like(mean),
             spread_kl=0.5 * (jnp.square(ratio) - 1) - jnp.log(ratio),
         )
         return jax.tree.map(lambda x: x.sum(-1), terms)

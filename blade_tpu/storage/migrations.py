@@ -27,6 +27,8 @@ _BEFORE_THEY_EXISTED: Values = {
     "mixing_rule": "fixed",
     "maze_noise_channels": 1,
 }
+_NEW_IN_FORMAT_4 = ("passes", "replay_sequences", "barrier_weight")
+_BUILT_IN_FORMAT_4 = {"method": ("e3b", "noveld", "ngu", "deir", "etd"), "torso": ("cells",)}
 _RENAMED = (
     (r"mazes\.maze\.(agent|door_\w+)", r"envs.episode.state.\1"),
     (r"mazes\.maze\.(\w+)", r"envs.episode.\1"),
@@ -44,9 +46,24 @@ _RENAMED_IN_DAMPING = (
 
 
 def current_settings(stored: Values, version: int) -> Values:
+    if version < 4:
+        stored = _with_format_4_names(stored)
+    return stored if version >= 3 else _those_in_effect(stored)
+
+
+def _with_format_4_names(stored: Values) -> Values:
+    """A plugin's name that is now ours gains `my_`. blade_plus was blade with other defaults."""
+    renamed = {f"my_{name}" if name in _NEW_IN_FORMAT_4 else name: x for name, x in stored.items()}
+    for role, taken in _BUILT_IN_FORMAT_4.items():
+        if stored.get(role) in taken:
+            renamed[role] = f"my_{stored[role]}"
+    if stored["method"] == "blade_plus":
+        renamed["method"] = "blade"
+    return renamed | {"passes": 1, "barrier_weight": 0.0}
+
+
+def _those_in_effect(stored: Values) -> Values:
     """Formats 1 and 2 held the settings of all components. A user's method may read any."""
-    if version >= 3:
-        return stored
     everything = _BEFORE_THEY_EXISTED | stored
     if stored["env"].startswith("gym:"):
         everything |= {"read_as": "plain", "keeps_own_limit": True}

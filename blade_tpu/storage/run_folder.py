@@ -12,7 +12,7 @@ from blade_tpu.config import Config, registry
 from blade_tpu.errors import InputError
 from blade_tpu.storage import files, lock, migrations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG = "config.json"
 _LIBRARIES = ("jax", "jaxlib", "dm-haiku", "rlax", "optax", "orbax-checkpoint", "envpool", "numpy")
 

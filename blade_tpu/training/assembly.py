@@ -70,7 +70,7 @@ def check_size(learner: Learner) -> None:
     activations = 4 * (config.latent_size + 4 * config.history_size + 2 * config.head_size)
     needs = {
         "the networks' sizes": _bytes(state_shapes(learner)),
-        "--num_envs or --episodic_memory": _bytes(memories),
+        f"--num_envs or {_memory_flags(config)}": _bytes(memories),
         "--batch_size or --sequence_length": (frame + activations)
         * (config.steps_per_update // config.num_hosts),
     }
@@ -80,6 +80,11 @@ def check_size(learner: Learner) -> None:
             f"This run needs over {sum(needs.values()) / 2**30:,.1f} GiB of memory, and has "
             f"{min(limits) / 2**30:,.1f}. Lower {max(needs, key=needs.__getitem__)}."
         )
+
+
+def _memory_flags(config: Config) -> str:
+    sizes = ("episodic_memory", "memory_slots", "replay_sequences")
+    return " or ".join(f"--{name}" for name in sizes if config.settings.get(name)) or "its memory"
 
 
 def _bytes(shapes: object) -> int:

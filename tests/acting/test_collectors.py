@@ -131,9 +131,10 @@ def test_the_learner_and_actor_steps_lower_for_a_tpu():
     )
 
 
+@pytest.mark.parametrize("settings", [{"method": "blade_plus"}, {"episodic_memory": 8}])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_on_a_tpu_float32_is_never_rounded_and_nor_is_the_value_layer(precision):
-    config = tiny(**TINY_ATARI, method="blade_plus", precision=precision)
+def test_on_a_tpu_float32_is_never_rounded_and_nor_is_the_value_layer(precision, settings):
+    config = tiny(**TINY_ATARI, **settings, precision=precision)
     learner = assembly.build_learner(config, "tpu")
     state, batch = assembly.state_shapes(learner), random_batch(config, spec=learner.agent.spec)
     seen = batch.history, batch.steps.observation[0], batch.action[0], batch.steps.first[0]

@@ -162,7 +162,7 @@ def test_help_leads_with_ten_flags_and_groups_the_rest_by_component(capsys):
     blocks = [block.split(":\n", 1) for block in capsys.readouterr().out.split("\n\n")[2:]]
     sections = {title: re.findall(r"^  --(\w+)", text, re.M) for title, text in blocks}
     assert len(next(iter(sections.values()))) == 10
-    assert "kappa" in sections["With --method=blade, blade_plus"]
+    assert "kappa" in sections["With --method=blade"]
     assert sections["With --noise=sticky"] == ["sticky_probability"]
     assert sections["With --method=elliptical"] == ["ridge"]
     listed = {name for names in sections.values() for name in names}

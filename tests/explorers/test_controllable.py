@@ -65,7 +65,7 @@ def test_wide_noise_is_fitted_by_chance_but_earns_no_trust_until_it_holds_a_posi
 
 
 def test_one_environment_has_nothing_to_hold_out_and_is_trusted():
-    config = tiny(method="blade_plus", batch_size=1)
+    config = tiny(episodic_memory=256, batch_size=1)
     learner, state = learner_and_state(config)
     result = alone(learner.curiosity, state.params, state, random_batch(config, ends=()))[1]
     assert result.metrics["episodic_trust"] == 1

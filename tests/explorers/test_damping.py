@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from blade_tpu.explorers import controllable, damping
+from blade_tpu.explorers import controllable, episodic
 from blade_tpu.trained.run import TrainedRun
 from tests import literal
 from tests.support import alone, assert_close, learner_and_state, random_batch, tiny, updated
@@ -61,13 +61,14 @@ def test_a_lost_life_ends_the_memory_where_it_ends_the_return(lost_at):
 
 def test_a_bounded_memory_counts_a_long_episode_without_bias():
     # 30 steps in one place, and then 90 in another, with room to remember 8.
-    latents, never = np.eye(2, dtype=np.float32)[[0] * 30 + [1] * 90], np.zeros(12, bool)
+    latents = jax.nn.one_hot(np.array([0] * 30 + [1] * 91)[:, None], 2)
+    never = np.zeros((13, 1), bool)
 
     def count_of_the_first_place(key):
-        memory = damping.Memory(np.zeros((8, 2), np.float32), np.int32(0))
-        for part, part_key in zip(np.split(latents, 10), jax.random.split(key, 10), strict=True):
-            memory = damping.remembered(memory, jax.numpy.asarray(part), never, part_key)
-        return damping.visits(memory, np.eye(2, dtype=np.float32)[[1, 0]], never[:2], 0.01)
+        memory = episodic.Memory(np.zeros((1, 8, 2), np.float32), np.zeros(1, np.int32))
+        for start, keys in zip(range(0, 120, 12), jax.random.split(key, (10, 1)), strict=True):
+            memory = episodic.remembered(memory, latents[start : start + 13], never, keys)
+        return episodic.earlier(memory, latents[np.array([-1, 0])], never[:2]).visits(0.01)
 
     counts = jax.jit(jax.vmap(count_of_the_first_place))(
         jax.random.split(jax.random.PRNGKey(0), 2000)
@@ -99,8 +100,9 @@ def test_controllable_damping_measures_distance_after_the_projection(monkeypatch
     assert_close(result.reward, np.sqrt(raw.reward) / (1 + 0.25 * np.array(n)) ** 3, 1e-4)
 
 
-def test_blade_plus_scores_a_trajectory_the_same_in_any_company():
-    config = tiny(method="blade_plus")
+@pytest.mark.parametrize("settings", [{"episodic_memory": 16}, {"method": "blade_plus"}])
+def test_a_trajectory_scores_the_same_in_any_company(settings):
+    config = tiny(**settings)
     learner, state = learner_and_state(config)
     run = TrainedRun(learner, updated(learner, state, [random_batch(config)], 1)[0])
     batch = random_batch(config, seed=1)

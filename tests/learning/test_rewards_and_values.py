@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import rlax
 
+from blade_tpu.explorers.moments import Moments, updated
 from blade_tpu.learning import rewards, values
 from tests import literal
 from tests.support import alone, assert_close, steps_with_ends, tiny
@@ -12,7 +13,7 @@ from tests.support import alone, assert_close, steps_with_ends, tiny
 
 def test_first_batch_of_ones_and_threes_has_deviation_one():
     batch = np.array([[1.0, 3.0], [3.0, 1.0]])
-    moments = alone(rewards.updated, rewards.Moments.initial(), batch, batch > 0, 0.99)
+    moments = alone(updated, Moments.initial(), batch, batch > 0, 0.99)
     assert_close((moments.deviation, 1 - moments.decay_product), (1, 1 - 0.99))
 
 
@@ -20,7 +21,7 @@ def test_first_batch_of_ones_and_threes_has_deviation_one():
 def test_normalising_and_mixing_match_the_paper(regime):
     config, rng = tiny(regime=regime), np.random.default_rng(0)
     mix = functools.partial(rewards.mix, config)
-    moments = {kind: rewards.Moments.initial() for kind in ("extrinsic", "intrinsic")}
+    moments = {kind: Moments.initial() for kind in ("extrinsic", "intrinsic")}
     sums = {kind: np.zeros(2) for kind in moments}
     for n in range(1, 5):
         raw, valid = {kind: n * rng.random((6, 2)) for kind in moments}, rng.random((6, 2)) < 0.8

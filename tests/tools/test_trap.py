@@ -68,15 +68,16 @@ def test_the_command_catches_a_reward_that_favours_noise(tmp_path, capsys, monke
     (tmp_path / "flicker.py").write_text(PLUGIN)
     settings = TINY | TINY_ATARI | {"episode_steps": 500, "frames": 96, "learner_devices": 2}
     settings |= {"plugin": tmp_path / "flicker.py", "out": tmp_path / "trap.json"}
-    grid = ["--methods=flicker,rooms,blade_plus", "--noises=none,actionable"]
+    grid = ["--methods=flicker,rooms,blade,blade_plus", "--noises=none,actionable"]
     assert main.run(["trap", *as_flags(settings), *grid]) == 0
     rows = {(x["method"], x["noise"]): x for x in json.loads(settings["out"].read_text())}
     assert rows["flicker", "none"]["noop"] < 2
     assert rows["flicker", "actionable"]["noop"] > 20
     assert rows["rooms", "none"]["unseen_room"] == pytest.approx(7, 0.02)
     assert rows["rooms", "none"]["noop"] == pytest.approx(1, 0.02)
-    assert rows["blade_plus", "none"]["unseen_room_error"] > 0
-    assert len(capsys.readouterr().out.splitlines()) == 1 + len(rows) == 7
+    assert rows["blade", "none"]["unseen_room_error"] > 0
+    assert rows["blade_plus", "none"]["unseen_room"] > 0
+    assert len(capsys.readouterr().out.splitlines()) == 1 + len(rows) == 9
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What torsos have in common."""
 
 import abc
+from collections.abc import Callable
 
 import haiku as hk
 import jax.numpy as jnp
@@ -32,6 +33,10 @@ class Torso(abc.ABC):
     @abc.abstractmethod
     def __call__(self, x: Array) -> Array:
         """Runs in a Haiku transform: floats [N, *shape] -> [N, ...]."""
+
+    def of_frames(self, part: Part, prepare: Callable[[Array], Array], frames: Array) -> Array:
+        """The same from raw frames, for a torso that knows a shorter way."""
+        return self(prepare(frames))
 
 
 def conv_params(
