@@ -16,6 +16,7 @@ import blade_tpu
 from blade_tpu.acting.host_collector import split_batch
 from blade_tpu.config import Config
 from blade_tpu.devices import Devices, fetch_replica
+from blade_tpu.explorers.blade_plus import Scales
 from blade_tpu.explorers.moments import Moments
 from blade_tpu.spaces.actions import Discrete
 from blade_tpu.storage import checkpoints, files, metrics
@@ -82,7 +83,7 @@ def learner_and_state(config, spec=SPEC):
     if config.method == "disagreement":  # Nor can the pixels' deviation. 0 has it measured.
         state = state.replace(explorer=state.explorer.replace(deviation=np.float32(0)))
     if config.method == "blade_plus":
-        state = state.replace(explorer={"variance": np.float32(1)})
+        state = state.replace(explorer=jax.device_get(Scales.initial(config.latent_size)))
     if config.method == "ngu":
         fresh = dict.fromkeys(("distance", "error"), Moments.initial())
         state = state.replace(explorer=state.explorer | fresh)

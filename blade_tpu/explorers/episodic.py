@@ -53,6 +53,11 @@ class Earlier(NamedTuple):
     rows: Array
     weight: Array
 
+    def mapped(self, matrix: Array) -> "Earlier":
+        """With every row multiplied by `matrix`, [F, G]."""
+        rows = jnp.matmul(self.rows, matrix, precision="highest")
+        return Earlier(rows[:, -self.now.shape[1] :], rows, self.weight)
+
     def squared_distances(self, columns: slice = slice(None)) -> Array:
         """[B, T, S + T + 1], between those `columns` of the rows."""
         origin = self.now[:, :1, columns]  # Near the points, so that distances survive rounding.
@@ -63,7 +68,7 @@ class Earlier(NamedTuple):
         least = jnp.min(jnp.where(self.weight > 0, values, jnp.inf), -1).T
         return jnp.where(least < jnp.inf, least, 0)
 
-    def visits(self, bandwidth: Array) -> Array:
+    def visits(self, bandwidth: Array | float) -> Array:
         """The sum over earlier steps of exp(-d^2 / h), [T, B]."""
         return jnp.sum(self.weight * jnp.exp(-self.squared_distances() / bandwidth), -1).T
 

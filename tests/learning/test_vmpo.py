@@ -57,3 +57,15 @@ def test_tiny_temperature_and_huge_advantages_imitate_the_best_step(offset):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((losses, jacobian)))
     best = np.unravel_index(np.where(BATCH.valid, advantage, -np.inf).argmax(), advantage.shape)
     assert_close(losses["policy_loss"], -literal.log_softmax(LOGITS[best])[BATCH.action[best]])
+
+
+def test_the_barrier_still_lifts_an_action_that_entropy_has_given_up():
+    logits, config = LOGITS - np.float32([30, 0, 0, 0, 0]), CONFIG.replace(barrier_weight=0.5)
+
+    def losses(logits):
+        terms = SPEC.actions.terms(logits, BATCH.logits, BATCH.action)
+        return vmpo.losses(config, vmpo.Multipliers(1.0, 1.0), terms, ADVANTAGE, BATCH.valid)[0]
+
+    slopes = alone(jax.jacrev(losses), logits)
+    assert_close(slopes["entropy_loss"][..., 0], np.zeros(ADVANTAGE.shape), 1e-9)
+    assert_close(slopes["barrier_loss"][..., 0], -0.5 / 5 * BATCH.valid / ADVANTAGE.size)

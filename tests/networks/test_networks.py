@@ -8,11 +8,12 @@ import pytest
 
 from blade_tpu.config import Config
 from blade_tpu.explorers import world_model
-from blade_tpu.networks import dense, kernels
+from blade_tpu.networks import dense, inputs, kernels
 from blade_tpu.networks.backend import Backend
 from blade_tpu.networks.encoder import Encoder
 from blade_tpu.networks.gru import GRU
 from blade_tpu.spaces.actions import Discrete
+from blade_tpu.spaces.observations import Part
 from blade_tpu.training import assembly
 from blade_tpu.types import EnvSpec
 from tests.support import SPEC, alone, assert_close, learner_and_state, random_batch, tiny
@@ -146,3 +147,15 @@ def test_atari_defaults_have_the_papers_sizes():
     assert shapes(params.explorer["open_loop"], "input_w") == [(32, 3 * 256)]
     assert sorted(shapes(params.explorer["predictor"], "_w")) == [(256, 512)] + [(512, 512)] * 4
     assert shapes(params.explorer["predictor"], "embeddings") == [(100, 512)]
+
+
+def test_looking_up_a_grids_bytes_equals_multiplying_out_their_codes():
+    part = Part("grid", (3, 4, 2), np.uint8, codes=5)
+    encoder = Encoder(tiny(torso="cells"), EnvSpec((part,), Discrete(2)), Backend.of(tiny(), "cpu"))
+    encoder = encoder.seeing(inputs.initial(part).replace(mean=RNG.random((3, 4, 10), np.float32)))
+    params, grids = encoder.init(jax.random.PRNGKey(0)), RNG.integers(7, size=(6, 3, 4, 2))
+    looked_up, multiplied = (
+        value_and_gradients(lambda p, x=x: encoder.apply(p, x), params)
+        for x in (np.uint8(grids), np.float32(grids))
+    )
+    assert_close(looked_up, multiplied, 1e-4)

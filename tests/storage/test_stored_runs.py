@@ -39,3 +39,18 @@ def test_a_stored_run_opens_and_goes_on_with_no_flag(tmp_path, stored):
 def test_all_stored_runs_plot_together(tmp_path):
     assert main.run(["plot", f"--workdir={RUNS[0].parent}", f"--out={tmp_path}"]) == 0
     assert len((tmp_path / "final.csv").read_text().splitlines()) == 1 + len(RUNS)
+
+
+def test_the_earlier_blade_plus_opens_as_blade_with_its_settings():
+    config = blade_tpu.load(ROOT / "tests/stored_runs/format3").config
+    assert (config.method, config.denoiser_output, config.episodic_memory) == ("blade", "latent", 4)
+
+
+def test_a_plugins_name_that_became_built_in_is_not_mistaken_for_ours(tmp_path):
+    run = shutil.copytree(ROOT / "tests/stored_runs/format2_plugin", tmp_path / "run")
+    stored = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(stored | {"method": "e3b"}))
+    plugin = tmp_path / "mine.py"
+    plugin.write_text((ROOT / "examples/counts.py").read_text().replace('"counts"', '"my_e3b"'))
+    assert main.run(["train", f"--workdir={run}", "--frames=96", f"--plugin={plugin}"]) == 0
+    assert blade_tpu.load(run, str(plugin)).config.method == "my_e3b"
