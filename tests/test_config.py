@@ -19,6 +19,12 @@ def test_replacing_a_setting_merges_the_defaults_again(change):
     assert (replaced.horizon, replaced.passes) in {(8, 1), (4, 6)}
 
 
+def test_a_fallback_beats_the_core_and_yields_to_a_preset():
+    cases = {}, {"torso": "cells"}, {"intrinsic_weight": 2}, {"method": "rnd"}
+    weights = [Config(**{"method": "blade_plus"} | case).intrinsic_weight for case in cases]
+    assert weights == [1, 0.3, 2, 0.1]
+
+
 def test_only_settings_with_an_effect_are_part_of_the_experiment():
     config = Config(method="rnd", kappa=3, sticky_probability=0.5, episodic_exponent=1)
     assert config == Config(method="rnd")

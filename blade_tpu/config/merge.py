@@ -129,7 +129,7 @@ def _components(typed: Values) -> tuple[dict[str, Any], dict[str, Field], Values
         name = typed.get(role) if role in typed else presets.get(role) or fields[role].default
         component = components[role] = registry.find(role, str(name))
         fields |= registry.settings_of(component)
-        presets |= getattr(component, "preset", {})
+        presets = getattr(component, "fallbacks", {}) | presets | getattr(component, "preset", {})
     return components, fields, presets
 
 

@@ -1,8 +1,9 @@
 """Every family of environments, noise, torso and method, by the name that its flag takes.
 
 A component is a class. It may have `Settings`, a dataclass of its own flags; `preset`, its defaults
-for other settings; and `check(config)`, which raises `InputError`. Built-in ones are named as text,
-so that they import this package and not the other way round.
+for other settings; `fallbacks`, the same but yielding to every preset; and `check(config)`, which
+raises `InputError`. Built-in ones are named as text, so that they import this package and not the
+other way round.
 """
 
 import dataclasses

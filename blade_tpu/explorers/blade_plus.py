@@ -7,12 +7,13 @@ and distances count for less along what is left of them.
 """
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from blade_tpu.config.settings import NOT_NEGATIVE, POSITIVE, setting
+from blade_tpu.config.settings import NOT_NEGATIVE, POSITIVE, Values, setting
 from blade_tpu.explorers import episodic
 from blade_tpu.explorers.method import Method
 from blade_tpu.explorers.moments import EPSILON, valid_mean
@@ -76,6 +77,9 @@ class BladePlus(Method):
         pull_weight: float = setting(
             "Weight of the loss that makes latents ignore noise.", 0.3, NOT_NEGATIVE)
     # fmt: on
+
+    # At 0.3 or less, a small cost of acting teaches the agent to keep still before it finds a goal.
+    fallbacks: ClassVar[Values] = {"intrinsic_weight": 1.0}
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
