@@ -67,7 +67,10 @@ def options(arguments: Sequence[str], own_defaults: Mapping[str, Any] = {}) -> l
     """One for each setting. Their default is None, so that the config can tell they are unset."""
     _run_plugins(arguments)
     sections = _sections()
-    presets = {name: getattr(x, "preset", {}) for _, name, x in registry.components()}
+    presets = {
+        name: getattr(x, "fallbacks", {}) | getattr(x, "preset", {})
+        for _, name, x in registry.components()
+    }
     return [
         flags.Option(
             name, _help(field, presets, own_defaults), _parser(field), None, sections[name]

@@ -92,8 +92,7 @@ class Learning:
     discount: float = setting("Discount (gamma).", 0.99, BELOW_ONE)
     return_lambda: float = setting("Trace decay of the returns.", 0.95, FRACTION)
     intrinsic_weight: float = setting(
-        "Weight of curiosity in the mixed regime (lambda). blade_plus has 1, unless its torso sets "
-        "another.", 0.1, NOT_NEGATIVE, only_if=_mixes)
+        "Weight of curiosity in the mixed regime (lambda).", 0.1, NOT_NEGATIVE, only_if=_mixes)
     mixing_rule: str = setting(
         "adaptive raises lambda while the game's reward stalls, and lowers it while that rises.",
         "fixed", choices=("fixed", "adaptive"))
