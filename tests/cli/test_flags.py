@@ -164,7 +164,7 @@ def test_help_leads_with_ten_flags_and_groups_the_rest_by_component(capsys):
     assert len(next(iter(sections.values()))) == 10
     assert "kappa" in sections["With --method=blade"]
     assert sections["With --noise=sticky"] == ["sticky_probability"]
-    assert sections["With --method=elliptical"] == ["ridge"]
+    assert sections["With --method=e3b, elliptical"] == ["ridge"]
     listed = {name for names in sections.values() for name in names}
     recorded = {"maze_layout", "keeps_own_limit", "init_checkpoint"}
     assert listed == registry.all_fields().keys() - recorded | {"workdir"}
