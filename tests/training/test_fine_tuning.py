@@ -136,10 +136,11 @@ def test_an_encoder_alone_suits_other_actions(source, tmp_path):
 )
 def test_a_run_in_an_old_format_is_a_source(name, tmp_path):
     old = ROOT / "tests/stored_runs" / name
+    config = blade_tpu.load(old).config
     fine_tune(
         tmp_path,
         old,
-        **{key: stored(old)[key] for key in ("env", "method", "noise")},
+        **{key: getattr(config, key) for key in ("env", "method", "noise")},
         sequence_length=8,
     )
     for part in ("params.agent.core", "params.explorer"):
