@@ -23,6 +23,7 @@ from blade_tpu.networks.transform import network
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Features, Tree
 
 _DECAY = 0.9  # For each batch: one alone may have few steps of noise.
+_TRUSTED_SKILL = 0.05
 
 
 class Scales(struct.PyTreeNode):
@@ -33,19 +34,23 @@ class Scales(struct.PyTreeNode):
         weight: The sum of w.
         length: The sum of w |d|.
         scatter: The sum of w d d^T / |d|, [N, N]. A few long steps would rule a plain covariance.
+        skill: A moving average of the share of chance's loss that the arrow saves on new steps,
+            each weighted by |d|. It starts at 1, so that the first updates are trusted.
     """
 
     variance: Array
     weight: Array
     length: Array
     scatter: Array
+    skill: Array
 
     @classmethod
     def initial(cls, size: int) -> "Scales":
-        return cls(jnp.float32(1), jnp.float32(0), jnp.float32(0), jnp.zeros((size, size)))
+        zero, one = jnp.float32(0), jnp.float32(1)
+        return cls(one, zero, zero, jnp.zeros((size, size)), one)
 
-    def updated(self, latent: Array, noisiness: Array) -> "Scales":
-        """From latents [T + 1, B, N] and w [T, B], over all devices."""
+    def updated(self, latent: Array, noisiness: Array, surprise: Array, valid: Array) -> "Scales":
+        """From latents [T + 1, B, N], and w and the arrow's -log p, [T, B], over all devices."""
         step, length = latent[1:] - latent[:-1], _lengths(latent)
         weighted = step * (noisiness / length)[..., None]
         scatter = jnp.einsum("tbi,tbj->ij", weighted, step, precision="highest")
@@ -53,7 +58,10 @@ class Scales(struct.PyTreeNode):
         old = self.weight, self.length, self.scatter
         mean = jax.lax.pmean(latent.mean((0, 1)), AXIS)
         variance = jax.lax.pmean(jnp.square(latent - mean).sum(-1).mean(), AXIS)
-        return Scales(variance, *jax.tree.map(lambda x, y: _DECAY * x + y, old, new))
+        weight, total, scatter = jax.tree.map(lambda x, y: _DECAY * x + y, old, new)
+        saved = valid_mean(length * (1 - surprise / jnp.log(2)), valid)
+        skill = _DECAY * self.skill + (1 - _DECAY) * saved / (valid_mean(length, valid) + EPSILON)
+        return Scales(variance, weight, total, scatter, skill)
 
     @property
     def noise(self) -> Array:
@@ -107,20 +115,28 @@ class BladePlus(Method):
     ) -> Curiosity:
         """1 / (1 + n)^3, where n = sum_s exp(-d_s^T (h I + m C)^-1 d_s) over the episode so far."""
         odds = self._arrow.apply(params, features.latent, batch.action)
+        surprise = jax.nn.softplus(-odds)
         noisiness = (1 - jnp.square(jnp.tanh(jax.lax.stop_gradient(odds) / 2))) ** 4 * batch.valid
         length, latent = _lengths(features.latent), jax.lax.stop_gradient(features.latent)
         # Relative to the mean step, so that shrinking every latent gains nothing.
         pull = noisiness * length / (valid_mean(length, batch.valid) + EPSILON)
         losses = {
-            "arrow_loss": 2 * jnp.mean(jax.nn.softplus(-odds) * batch.valid),
+            "arrow_loss": 2 * jnp.mean(surprise * batch.valid),
             "pull_loss": self.config.pull_weight * pull.mean(),
         }
-        state = state.updated(latent, noisiness) if features.training else state
+        if features.training:
+            state = state.updated(latent, noisiness, jax.lax.stop_gradient(surprise), batch.valid)
         episode = features.episodes.memory, latent, features.episodes.restarts
         visits = episodic.earlier(*episode).mapped(self._whitening(state)).visits(1.0)
-        metrics = {"episodic_visits": visits.mean(), "noisy_share": noisiness.mean()}
+        # Latents that show only noise would pay the agent for redrawing it.
+        trust = jnp.clip(state.skill / _TRUSTED_SKILL, 0, 1)
+        metrics = {
+            "episodic_visits": visits.mean(),
+            "episodic_trust": trust,
+            "noisy_share": noisiness.mean(),
+        }
         memory = episodic.remembered(*episode, keys)
-        return Curiosity(1 / (1 + visits) ** 3, losses, state, metrics, memory=memory)
+        return Curiosity(1 / (1 + trust * visits) ** 3, losses, state, metrics, memory=memory)
 
     def _whitening(self, scales: Scales) -> Array:
         """W, with W W^T = (h I + m C)^-1."""

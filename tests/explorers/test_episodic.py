@@ -190,3 +190,18 @@ def test_blade_plus():
         return 1 / (1 + sum(np.exp(-d @ inverse @ d) for d in z[earlier] - z[now])) ** 3
 
     assert_rewards(play, bonus, 1e-3)
+
+
+def test_blade_plus_stops_paying_for_noise_that_is_all_it_sees():
+    config = tiny(method="blade_plus", noise_margin=0)
+    learner, state = learner_and_state(config)
+    spreads = []
+    for seed in range(40):  # Action 0 redraws the whole observation, and the others do nothing.
+        batch = random_batch(config, seed, ends=())
+        for t, j in np.argwhere(batch.action):
+            batch.steps.observation[t + 1, j] = batch.steps.observation[t, j]
+        result = alone(learner.curiosity, state.params, state, batch)[1]
+        state = state.replace(explorer=result.state)
+        spreads.append(np.ptp(result.reward))
+    assert spreads[0] > 0.9
+    assert spreads[-1] == 0
