@@ -23,7 +23,7 @@ from blade_tpu.networks.transform import network
 from blade_tpu.types import AXIS, Array, Batch, Curiosity, Features, Tree
 
 _DECAY = 0.9  # For each batch: one alone may have few steps of noise.
-_TRUSTED_SKILL = 0.05
+_LUCK, _SKILL = 0.04, 0.05  # Trust rises between these. On noise alone, skill wavers about 0.
 
 
 class Scales(struct.PyTreeNode):
@@ -129,7 +129,7 @@ class BladePlus(Method):
         episode = features.episodes.memory, latent, features.episodes.restarts
         visits = episodic.earlier(*episode).mapped(self._whitening(state)).visits(1.0)
         # Latents that show only noise would pay the agent for redrawing it.
-        trust = jnp.clip(state.skill / _TRUSTED_SKILL, 0, 1)
+        trust = jnp.clip((state.skill - _LUCK) / (_SKILL - _LUCK), 0, 1)
         metrics = {
             "episodic_visits": visits.mean(),
             "episodic_trust": trust,
