@@ -21,7 +21,9 @@ class Untaught(BladePlus):
     def loss_and_reward(
         self, params: Tree, state: Tree, keys: Array, batch: Batch, features: Features
     ) -> Curiosity:
-        return super().loss_and_reward(params, state, keys, batch, features).replace(losses={})
+        # An arrow that never learns would turn the counts off.
+        trusted = state.replace(skill=jax.numpy.float32(100))
+        return super().loss_and_reward(params, trusted, keys, batch, features).replace(losses={})
 
 
 class WithDenoiser(BladePlus):
