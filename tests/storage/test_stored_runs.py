@@ -28,7 +28,9 @@ def test_a_stored_run_opens_and_goes_on_with_no_flag(tmp_path, stored):
     assert len(model.evaluate(2)["scores"]) == 2
 
     frames = 4 * model.config.frames_per_update
-    assert main.run(["train", f"--workdir={run}", f"--frames={frames}", f"--plugin={plugin}"]) == 0
+    # On a slow machine the clock would split the last row in two.
+    flags = [f"--frames={frames}", f"--plugin={plugin}", "--log_seconds=1e6"]
+    assert main.run(["train", f"--workdir={run}", *flags]) == 0
     assert rows(run)[: len(old_rows)] == old_rows
     assert (rows(run)[-1]["frames"], old_state["learner.step"]) == (frames, 2)
     if (run / "expected_row.json").exists():  # The last row of that release's own resume.
