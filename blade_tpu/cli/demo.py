@@ -10,7 +10,7 @@ from blade_tpu.cli import flags
 def options(arguments: Sequence[str]) -> list[flags.Option]:
     return [
         flags.Option("workdir", "Where the runs and demo.png go.", default="runs/demo"),
-        flags.Option("frames", "Length of a run. blade_plus gets a third.", flags.count, 1_200_000),
+        flags.Option("frames", "Length of a run. blade_plus gets half.", flags.count, 1_200_000),
         flags.Option("seeds", "Seeds of each method.", flags.list_of(flags.whole_number), (0, 1)),
     ]
 
@@ -24,8 +24,8 @@ def run(values: dict[str, Any]) -> int:
     workdir = files.folder_path(values["workdir"])
     axes = {"seed": values["seeds"], "log_frames": (100_000,), "learner_devices": (1,)}
     papers = {"method": ("blade", "byol_explore"), "frames": (values["frames"],)}
-    # It learns in far fewer steps, and each takes longer.
-    ours = {"method": ("blade_plus",), "frames": (-(-values["frames"] // 3),)}
+    # It learns in far fewer steps.
+    ours = {"method": ("blade_plus",), "frames": (-(-values["frames"] // 2),)}
     jobs = sweep.plan(workdir, axes | papers) + sweep.plan(workdir, axes | ours)
     # An accelerator takes one process at a time, and the maze is quick enough without one.
     os.environ["JAX_PLATFORMS"] = "cpu"
